@@ -1,0 +1,56 @@
+"""Small stored documents: private, replaced atomically, and stamped with their format."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tycoon_core.errors import InvalidInput
+
+
+class Document(msgspec.Struct, tag_field="format"):
+    """Subclasses set a tag such as `tycoon.identity.v1`; a document with another tag is refused."""
+
+
+D = TypeVar("D", bound=Document)
+
+
+def dump_document(document: Document) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+def parse_document(data: bytes, kind: type[D], source: object) -> D:
+    try:
+        return msgspec.json.decode(data.decode("utf-8-sig"), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"{source} is not in the format {kind.__struct_config__.tag}: {error}.",
+            "It is damaged, or was written by a newer Tycoon.",
+            code="bad_format",
+        ) from None
+
+
+def read_document(path: Path, kind: type[D]) -> D:
+    return parse_document(path.read_bytes(), kind, path)
+
+
+def write_document(path: Path, document: Document) -> None:
+    """Return once the document would survive a power cut."""
+    make_private_folder(path.parent)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(dump_document(document))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def make_private_folder(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path

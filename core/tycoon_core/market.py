@@ -1,0 +1,66 @@
+"""The CPU market's rule.
+
+A job that bids b and can use c cores gets min(c, b / p), where the price p is the lowest at which the
+host is not oversold. It pays p per core-hour, which is therefore never more than b per hour.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
+
+Urgency = Literal["low", "normal", "high", "critical"]
+URGENCIES: tuple[Urgency, ...] = get_args(Urgency)
+URGENCY_STEP = 16
+USEFUL_CORES = 0.05
+"""A job starts only if it wins this much, so that jobs never thrash a host."""
+
+_ROUNDING = 1e-9
+
+
+class Clearing(NamedTuple):
+    price: float
+    """In the bids' unit, per core."""
+    cores: list[float]
+
+
+def urgency_rate(pace: float, urgency: Urgency) -> int:
+    """What a job bids at this urgency, given what it would bid at `normal`."""
+    return max(1, round(pace * URGENCY_STEP ** (URGENCIES.index(urgency) - 1)))
+
+
+def divide(capacity: float, bids: Sequence[float], caps: Sequence[float]) -> Clearing:
+    """Divide `capacity` among positive bids alone."""
+    bidders = [i for i, bid in enumerate(bids) if bid > 0 and caps[i] > 0]
+    cores = [0.0] * len(bids)
+    if sum(caps[i] for i in bidders) <= capacity + _ROUNDING:
+        for i in bidders:
+            cores[i] = caps[i]
+        return Clearing(0.0, cores)
+    # Caps bind in order of bid per core. `money[k]` is summed from the small end, so that a huge bid
+    # cannot swallow tiny ones in rounding.
+    bidders.sort(key=lambda i: bids[i] / caps[i])
+    money = [0.0]
+    for i in bidders:
+        money.append(money[-1] + bids[i])
+    left = capacity
+    while caps[last := bidders[-1]] * money[len(bidders)] < bids[last] * left and caps[last] < left:
+        cores[last] = caps[last]
+        left -= caps[bidders.pop()]
+    price = money[len(bidders)] / left
+    for i in bidders:
+        cores[i] = min(caps[i], bids[i] / price)
+    return Clearing(price, cores)
+
+
+def share_leftovers(capacity: float, held: Sequence[float], caps: Sequence[float]) -> list[float]:
+    """Top `held` up towards `caps`, evenly, from whatever part of `capacity` nobody holds."""
+    left = capacity - sum(held)
+    if left <= _ROUNDING:
+        return list(held)
+    extra = divide(left, [1.0] * len(held), [cap - has for cap, has in zip(caps, held, strict=True)]).cores
+    return [has + more for has, more in zip(held, extra, strict=True)]
+
+
+def clear(capacity: float, bids: Sequence[float], caps: Sequence[float]) -> Clearing:
+    """The price and everyone's cores. Jobs that bid nothing share what the others leave."""
+    price, cores = divide(capacity, bids, caps)
+    return Clearing(price, cores if price else share_leftovers(capacity, cores, caps))

@@ -1,0 +1,157 @@
+"""What users and the bank say to each other."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from tycoon_core.errors import InvalidInput
+from tycoon_core.money import to_micros
+from tycoon_core.signing import KEY_BYTES, Signed
+
+Role = Literal["user", "admin", "host", "broker"]
+PEOPLE: tuple[Role, ...] = ("user", "admin")
+MAX_PAGE = 10_000
+MAX_MEMO_CHARS = 200
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
+_IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,128}")
+
+
+def check_name(name: str, what: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{name[:80]!r} cannot be {what}.",
+            "Use up to 64 letters, digits and _ . @ -, starting with a letter.",
+        )
+    return name
+
+
+def check_idempotency_key(key: str) -> str:
+    if not _IDEMPOTENCY_KEY.fullmatch(key):
+        raise InvalidInput("An idempotency key is 1 to 128 printable ASCII characters, without spaces.")
+    return key
+
+
+def check_limit(limit: int) -> None:
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidInput(f"The limit must be from 1 to {MAX_PAGE:,}, not {limit}.")
+
+
+class Request(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A misspelt field in a request is an error, never a silent default."""
+
+
+class Member(msgspec.Struct, frozen=True):
+    """Someone who can sign tokens: a person, a host or the broker."""
+
+    name: str
+    role: Role
+    public_key: bytes
+    unix_user: str = ""
+
+
+class AccountInfo(msgspec.Struct):
+    """An account, in credits. `held` is the part of `balance` that vouchers have set aside at hosts."""
+
+    name: str
+    role: Role
+    unix_user: str
+    balance: float
+    held: float
+    available: float
+    income: float
+    savings_cap: float
+
+
+class AccountChange(Request, kw_only=True):
+    """Settings of an account; one left out stays as it is. `income` is in credits per hour."""
+
+    public_key: bytes | None = None
+    unix_user: str | None = None
+    income: float | None = None
+    savings_cap: float | None = None
+    admin: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.public_key is not None and len(self.public_key) != KEY_BYTES:
+            raise InvalidInput(f"An Ed25519 public key has {KEY_BYTES} bytes, not {len(self.public_key)}.")
+        if self.unix_user is not None:
+            check_name(self.unix_user, "a Unix user")
+        to_micros(self.income or 0, "income")
+        to_micros(self.savings_cap or 0, "savings cap")
+
+
+class NewAccount(AccountChange, kw_only=True):
+    """By default: the Unix user of the same name, 100 credits an hour, and a day's income to start with."""
+
+    name: str
+    public_key: bytes
+    balance: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_name(self.name, "an account's name")
+        to_micros(self.balance or 0, "balance")
+
+
+class TransferRequest(Request):
+    to: str
+    credits: float
+    memo: str = ""
+
+    def __post_init__(self) -> None:
+        check_name(self.to, "an account's name")
+        if not to_micros(self.credits, "amount"):
+            raise InvalidInput("A transfer must be of more than 0 credits.")
+        if len(self.memo) > MAX_MEMO_CHARS:
+            raise InvalidInput(f"A memo has at most {MAX_MEMO_CHARS} characters.")
+
+
+class TransferInfo(msgspec.Struct):
+    """A settled transfer. `receipt` is the bank's signature over it and its place in the journal."""
+
+    id: str
+    sender: str
+    to: str
+    credits: float
+    entry: int
+    receipt: Signed
+
+
+class StatementQuery(Request):
+    limit: int = 50
+
+    def __post_init__(self) -> None:
+        check_limit(self.limit)
+
+
+class StatementLine(msgspec.Struct):
+    """All that one job has cost, one day's income, or one transfer. `at` is its latest movement."""
+
+    at: float
+    kind: Literal["opening", "income", "job", "transfer"]
+    credits: float
+    job: int | None = None
+    other: str = ""
+    memo: str = ""
+
+
+class Statement(msgspec.Struct):
+    """The latest lines, oldest first. `earlier` plus the lines is the balance."""
+
+    account: AccountInfo
+    earlier: float
+    lines: list[StatementLine]
+
+
+class AuditReport(msgspec.Struct):
+    """The books, recomputed from the journal. They are right if `problems` is empty."""
+
+    ok: bool
+    entries: int
+    accounts: int
+    issued: float
+    in_accounts: float
+    held: float
+    treasury: float
+    problems: list[str]

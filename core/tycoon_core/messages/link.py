@@ -1,0 +1,224 @@
+"""The WebSocket between a host and the broker.
+
+The broker states what it wants of a job and the host states what is so. Every message can be repeated,
+and all that matters is said again after a reconnection.
+"""
+
+import msgspec
+
+from tycoon_core.market import Urgency, urgency_rate
+from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.jobs import FINISHED, BidRequest, JobInfo, JobSpec, State
+from tycoon_core.money import MAX_CREDITS, MICROS, to_credits, to_micros
+from tycoon_core.signing import Signed
+from tycoon_core.text import OsText
+
+PROTOCOL = "tycoon.link.v1"
+
+
+class Bid(msgspec.Struct, frozen=True):
+    """The owner's choice: an urgency, or else a rate. It can be made at the broker or at the host.
+
+    `revision` is the cluster's time in microseconds, so the later choice wins wherever it was made.
+    """
+
+    revision: int
+    urgency: Urgency | None
+    rate_micros: int = 0
+
+    def rate(self, pace_micros: int) -> int:
+        if self.urgency is None:
+            return self.rate_micros
+        return min(urgency_rate(pace_micros, self.urgency), MAX_CREDITS * MICROS)
+
+
+def make_bid(request: BidRequest | JobSpec, now: float, previous: Bid | None = None) -> Bid:
+    revision = max(int(now * 1e6), previous.revision + 1 if previous else 0)
+    if request.bid is None:
+        return Bid(revision, request.urgency or "normal")
+    return Bid(revision, None, to_micros(request.bid, "bid"))
+
+
+class Terms(msgspec.Struct, kw_only=True):
+    """What the broker wants of a job. Only the last three fields ever change."""
+
+    id: int
+    name: str
+    owner: str
+    command: list[OsText]
+    cwd: OsText | None
+    cpus: float
+    mem_bytes: int | None
+    time_s: float | None
+    budget_micros: int | None
+    submitted_at: float
+    bid: Bid
+    pace_micros: int
+    cancel: bool = False
+
+    @property
+    def rate_micros(self) -> int:
+        return self.bid.rate(self.pace_micros)
+
+    def adopt(self, bid: Bid) -> bool:
+        """Take a bid made elsewhere, if it is the later one."""
+        if bid.revision <= self.bid.revision:
+            return False
+        self.bid = bid
+        return True
+
+
+class Status(msgspec.Struct, kw_only=True):
+    """What is so of a job. Rates are per hour."""
+
+    state: State = "pending"
+    reason: str | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    pid: int | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    spent_micros: int = 0
+    cpu_s: float = 0.0
+    funded_micros: float = 0.0
+    """The bid in the auction: less than the owner's when credits or budget have run out."""
+    wanted_cores: float = 0.0
+    paid_cores: float = 0.0
+    measured_cores: float = 0.0
+    paying_micros: float = 0.0
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINISHED
+
+    def finish(self, state: State, reason: str | None, detail: str | None, now: float) -> None:
+        self.state, self.reason, self.detail, self.ended_at = state, reason, detail, now
+        self.funded_micros = self.wanted_cores = self.paid_cores = self.measured_cores = (
+            self.paying_micros
+        ) = 0.0
+
+
+def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> JobInfo:
+    private = viewer.name == terms.owner or viewer.role == "admin"
+    return JobInfo(
+        id=terms.id,
+        name=terms.name,
+        owner=terms.owner,
+        state=status.state,
+        reason=status.reason,
+        detail=status.detail if private else None,
+        exit_code=status.exit_code,
+        host=host,
+        pid=status.pid,
+        cpus=terms.cpus,
+        mem_bytes=terms.mem_bytes,
+        time_s=terms.time_s,
+        urgency=terms.bid.urgency,
+        bid=to_credits(terms.rate_micros),
+        budget=None if terms.budget_micros is None else to_credits(terms.budget_micros),
+        spent=to_credits(status.spent_micros),
+        paying=to_credits(status.paying_micros),
+        paid_cores=round(status.paid_cores, 4),
+        measured_cores=round(status.measured_cores, 4),
+        cpu_s=round(status.cpu_s, 3),
+        submitted_at=terms.submitted_at,
+        started_at=status.started_at,
+        ended_at=status.ended_at,
+        command=terms.command if private else None,
+        cwd=terms.cwd if private else None,
+    )
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """What a host sells. `epoch` changes when it may have forgotten jobs: at a reboot, or with new state."""
+
+    epoch: str
+    url: str
+    driver: str
+    cores: int
+    mem_bytes: int
+    labels: dict[str, str]
+
+
+class Report(msgspec.Struct):
+    id: int
+    bid: Bid
+    status: Status
+
+
+class Hello(msgspec.Struct, tag=True):
+    """A host's first message, with every job it knows."""
+
+    offer: Offer
+    reports: list[Report]
+
+
+class Reports(msgspec.Struct, tag=True):
+    price_micros: float
+    reports: list[Report]
+
+
+class Declined(msgspec.Struct, tag=True):
+    """The host cannot run this account's jobs. It has started nothing and keeps nothing."""
+
+    id: int
+    detail: str
+
+
+class FundsWanted(msgspec.Struct, tag=True):
+    """Sent again until answered, always with the id that the voucher must carry."""
+
+    account: str
+    voucher: str
+
+
+class Clock(msgspec.Struct, tag=True):
+    """The cluster's time, by which a host judges expiries whatever its own clock says."""
+
+    now: float
+
+
+class Members(msgspec.Struct, tag=True):
+    members: list[Member]
+
+
+class Payload(msgspec.Struct):
+    """What is needed only to launch a job. It may hold secrets, so it is deleted once the job has started."""
+
+    script: bytes | None
+    env: dict[str, OsText]
+    umask: int
+
+
+class Assign(msgspec.Struct, tag=True):
+    """`solvent`: the account can pay, so the bid counts for the moment that its first voucher takes."""
+
+    terms: Terms
+    payload: Payload
+    solvent: bool
+
+
+class Amend(msgspec.Struct, tag=True):
+    id: int
+    bid: Bid
+    pace_micros: int
+    cancel: bool
+
+
+class Funds(msgspec.Struct, tag=True):
+    """The answer to FundsWanted. Without a voucher, the host asks again later."""
+
+    account: str
+    id: str
+    voucher: Signed | None
+    bank_answered: bool
+
+
+class Forget(msgspec.Struct, tag=True):
+    """The job's end is on the broker's disk, so the host need not remember it."""
+
+    id: int
+
+
+FromHost = Hello | Reports | Declined | FundsWanted
+FromBroker = Clock | Members | Assign | Amend | Funds | Forget

@@ -1,0 +1,71 @@
+"""What the bank, the broker and hosts exchange to move money for jobs."""
+
+from typing import Annotated
+
+import msgspec
+
+from tycoon_core.messages.accounts import Member, Request
+from tycoon_core.money import MAX_CREDITS, MICROS
+from tycoon_core.signing import Signable
+
+Micros = Annotated[int, msgspec.Meta(ge=0, le=MAX_CREDITS * MICROS)]
+Postings = list[tuple[str, int]]
+"""(book, micro-credits) pairs that sum to zero."""
+
+
+class Voucher(Signable, frozen=True, tag="tycoon.voucher.v1"):
+    """Funds that the bank holds for one account at one host."""
+
+    id: str
+    account: str
+    host: str
+    amount_micros: Micros
+    expires_at: float
+
+
+class Claim(Signable, frozen=True, tag="tycoon.claim.v1"):
+    """Everything a host has charged to a voucher so far, by job. A final claim frees the rest."""
+
+    voucher: str
+    charged_micros: dict[int, Micros]
+    final: bool
+
+
+class Receipt(Signable, frozen=True, tag="tycoon.receipt.v1"):
+    """The bank's word that the journal holds this entry, with everything before it as `digest` fixes it."""
+
+    entry: int
+    digest: bytes
+    kind: str
+    reference: str
+    postings: Postings
+
+
+class VoucherRequest(Request):
+    """Asking again with the same id gives the same voucher. The bank holds less if the account has less."""
+
+    id: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$")]
+    account: str
+    host: str
+    amount_micros: Micros
+
+
+class Standing(msgspec.Struct):
+    balance_micros: int
+    available_micros: int
+    income_micros: int
+
+
+class Directory(msgspec.Struct):
+    """Everyone's key and standing. `version` changes when a member does."""
+
+    version: int
+    members: list[Member]
+    standings: dict[str, Standing]
+
+
+class DirectoryQuery(Request):
+    """Wait up to `wait_s` for the directory to differ from `version`."""
+
+    version: int = -1
+    wait_s: Annotated[float, msgspec.Meta(ge=0, le=60)] = 0

@@ -1,0 +1,20 @@
+"""Who may do what to a job, and when. The broker and the hosts apply the same rules."""
+
+from tycoon_core.errors import Conflict, Forbidden
+from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.link import Status, Terms
+
+
+def check_may_bid(caller: Member, terms: Terms, status: Status) -> None:
+    """A bid spends the owner's credits, so not even an administrator may place it."""
+    if caller.name != terms.owner:
+        raise Forbidden(f"Job {terms.id} belongs to {terms.owner}, and only its owner may bid on it.")
+    if status.finished:
+        raise Conflict(f"Job {terms.id} has already ended ({status.state}).", code="job_finished")
+
+
+def check_may_manage(caller: Member, terms: Terms, action: str) -> None:
+    if caller.name != terms.owner and caller.role != "admin":
+        raise Forbidden(
+            f"Job {terms.id} belongs to {terms.owner}; only its owner or an administrator may {action} it."
+        )

@@ -1,0 +1,82 @@
+"""The REST interface, one definition a route. Servers bind to these, and the client calls them."""
+
+from typing import Any, Generic, TypeVar
+
+from tycoon_core.messages import accounts, jobs, settlement
+from tycoon_core.signing import Signed
+
+MSGPACK = "application/msgpack"
+JSON = "application/json"
+MAX_BODY_BYTES = 8 << 20
+LINK_PATH = "/v1/link"
+
+Reply = TypeVar("Reply")
+
+
+class Route(Generic[Reply]):
+    """`request` is the query of a GET and the body of anything else.
+
+    `keyed` routes apply once per `Idempotency-Key`; all others can be repeated as they are.
+    """
+
+    def __init__(
+        self,
+        line: str,
+        summary: str,
+        request: type[Any] | None,
+        reply: type[Reply],
+        *,
+        keyed: bool = False,
+        public: bool = False,
+    ) -> None:
+        self.method, self.path = line.split()
+        self.summary = summary
+        self.request = request
+        self.reply = reply
+        self.keyed = keyed
+        self.public = public
+
+
+HEALTH = Route("GET /v1/health", "Succeeds once the service is ready", None, jobs.Health, public=True)
+
+SUBMIT = Route("POST /v1/jobs", "Submit a job", jobs.JobSpec, jobs.JobInfo, keyed=True)
+JOBS = Route("GET /v1/jobs", "List jobs", jobs.JobsQuery, list[jobs.JobInfo])
+JOB = Route("GET /v1/jobs/{id}", "Show a job, or wait for it", jobs.JobQuery, jobs.JobInfo)
+BID = Route("PUT /v1/jobs/{id}/bid", "Change a job's bid", jobs.BidRequest, jobs.JobInfo)
+CANCEL = Route("POST /v1/jobs/{id}/cancel", "Stop a job; wait for it to see it end", None, jobs.JobInfo)
+OUTPUT = Route("GET /v1/jobs/{id}/output", "Read a job's output by pages", jobs.OutputQuery, jobs.OutputPage)
+LOGS = Route("GET /v1/jobs/{id}/logs", "Stream a job's output as plain bytes", jobs.LogsQuery, bytes)
+HOSTS = Route("GET /v1/hosts", "List hosts and their prices", None, list[jobs.HostInfo])
+QUOTE = Route("GET /v1/quote", "What each urgency would buy now", jobs.Needs, list[jobs.QuoteLine])
+
+ACCOUNTS = Route("GET /v1/accounts", "List accounts (administrators)", None, list[accounts.AccountInfo])
+OPEN_ACCOUNT = Route(
+    "POST /v1/accounts",
+    "Open an account (administrators)",
+    accounts.NewAccount,
+    accounts.AccountInfo,
+    keyed=True,
+)
+ACCOUNT = Route("GET /v1/accounts/{name}", "Show an account", None, accounts.AccountInfo)
+CHANGE_ACCOUNT = Route(
+    "PATCH /v1/accounts/{name}",
+    "Change an account (administrators)",
+    accounts.AccountChange,
+    accounts.AccountInfo,
+)
+STATEMENT = Route(
+    "GET /v1/accounts/{name}/statement", "Where the credits went", accounts.StatementQuery, accounts.Statement
+)
+TRANSFER = Route(
+    "POST /v1/transfers",
+    "Give credits to an account",
+    accounts.TransferRequest,
+    accounts.TransferInfo,
+    keyed=True,
+)
+AUDIT = Route("GET /v1/audit", "Recompute every balance from the journal", None, accounts.AuditReport)
+DIRECTORY = Route(
+    "GET /v1/directory", "Keys and standings (the broker)", settlement.DirectoryQuery, settlement.Directory
+)
+VOUCHER = Route("POST /v1/vouchers", "Hold funds at a host (the broker)", settlement.VoucherRequest, Signed)
+CLAIM = Route("POST /v1/claims", "Settle a signed claim for a receipt (hosts)", Signed, Signed)

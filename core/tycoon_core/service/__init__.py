@@ -1,0 +1,1 @@
+"""The outer layer that services share. Nothing a short command imports may import this package."""

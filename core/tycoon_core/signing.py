@@ -1,0 +1,79 @@
+"""Ed25519 over exact bytes. The signed bytes name their own type and version.
+
+A valid signature says who wrote a message, never that they may ask for it.
+"""
+
+import base64
+import os
+from typing import Self, TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from tycoon_core.errors import Forbidden
+
+KEY_BYTES = 32
+SIGNATURE_BYTES = 64
+
+
+class Signable(msgspec.Struct, frozen=True, tag_field="type"):
+    """Subclasses set a tag such as `tycoon.voucher.v1`, so one can never pass for another."""
+
+
+class Signed(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A msgpack payload and the Ed25519 signature of exactly those bytes."""
+
+    payload: bytes
+    signature: bytes
+
+
+S = TypeVar("S", bound=Signable)
+
+
+class Key:
+    """A private key."""
+
+    def __init__(self, secret: bytes) -> None:
+        self.secret = secret
+        self._key = Ed25519PrivateKey.from_private_bytes(secret)
+        self.public = self._key.public_key().public_bytes_raw()
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(os.urandom(KEY_BYTES))
+
+    def sign(self, message: Signable) -> Signed:
+        payload = msgspec.msgpack.encode(message)
+        return Signed(payload, self._key.sign(payload))
+
+
+def peek(signed: Signed, kind: type[S]) -> S:
+    """Read a message without checking who signed it: to learn whose key to check it with."""
+    try:
+        return msgspec.msgpack.decode(signed.payload, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Forbidden(f"This is not a {kind.__name__.lower()}: {error}.", code="malformed") from None
+
+
+def verify(signed: Signed, kind: type[S], public_key: bytes) -> S:
+    try:
+        Ed25519PublicKey.from_public_bytes(public_key).verify(signed.signature, signed.payload)
+    except InvalidSignature:
+        raise Forbidden(
+            f"The {kind.__name__.lower()}'s signature is wrong: it was forged or altered.",
+            code="bad_signature",
+        ) from None
+    return peek(signed, kind)
+
+
+def to_text(signed: Signed) -> str:
+    return base64.urlsafe_b64encode(signed.signature + signed.payload).decode()
+
+
+def from_text(text: str) -> Signed:
+    try:
+        data = base64.b64decode(text, altchars=b"-_", validate=True)
+    except ValueError:
+        raise Forbidden("The token is not URL-safe base64.", code="malformed") from None
+    return Signed(data[SIGNATURE_BYTES:], data[:SIGNATURE_BYTES])

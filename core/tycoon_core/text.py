@@ -1,0 +1,29 @@
+"""Text from the operating system keeps its bytes on the wire; text from users stays text on a terminal."""
+
+import msgspec
+
+
+class RawText(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An argument, path or variable whose bytes are not UTF-8 (base64 in JSON)."""
+
+    raw: bytes
+
+
+OsText = str | RawText
+
+
+def pack_text(data: bytes) -> OsText:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return RawText(data)
+
+
+def text_bytes(text: OsText) -> bytes:
+    return text.encode() if isinstance(text, str) else text.raw
+
+
+def printable(text: OsText) -> str:
+    """Spell out control characters, so that the text can neither move the cursor nor forge a line."""
+    decoded = text if isinstance(text, str) else text.raw.decode(errors="backslashreplace")
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in decoded)
