@@ -1,0 +1,52 @@
+"""Carries out steps on the running event loop."""
+
+import asyncio
+from typing import TypeVar
+
+import aiohttp
+from yarl import URL
+
+from tycoon.session import NoResponse, Pause, Request, Response, Steps
+
+T = TypeVar("T")
+
+
+class AsyncTransport:
+    def __init__(self) -> None:
+        self._http: aiohttp.ClientSession | None = None
+
+    @property
+    def http(self) -> aiohttp.ClientSession:
+        if self._http is None:
+            # With a limit, calls that wait for jobs would hold every connection and delay a bid.
+            self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        return self._http
+
+    async def run(self, steps: Steps[T]) -> T:
+        answer: Response | NoResponse | None = None
+        while True:
+            try:
+                step = steps.send(answer)
+            except StopIteration as done:
+                result: T = done.value
+                return result
+            answer = await (asyncio.sleep(step.seconds) if isinstance(step, Pause) else self._exchange(step))
+
+    async def _exchange(self, request: Request) -> Response | NoResponse:
+        try:
+            async with self.http.request(
+                request.method,
+                URL(request.url + request.path, encoded=True),
+                headers=request.headers,
+                data=request.body,
+                timeout=aiohttp.ClientTimeout(total=request.timeout_s),
+                allow_redirects=False,
+            ) as reply:
+                return Response(reply.status, await reply.read())
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return NoResponse(str(error) or "timed out", not isinstance(error, aiohttp.ClientConnectorError))
+
+    async def close(self) -> None:
+        if self._http is not None:
+            await self._http.close()
+            self._http = None

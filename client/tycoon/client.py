@@ -1,0 +1,147 @@
+"""The two clients. Each only chooses how the shared operations are carried out."""
+
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from tycoon.job import AsyncJob, Job
+from tycoon.operations import Operations
+from tycoon.session import Steps
+from tycoon.submission import Duration, Options, Word
+from tycoon.transport import Transport
+from tycoon_core import tokens
+from tycoon_core.messages.jobs import Output
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    operation: Callable[Concatenate[Operations, P], Steps[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(operation)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._transport.run(operation(self._operations, *args, **kwargs))
+
+    return method  # type: ignore[return-value]
+
+
+def _awaiting(
+    operation: Callable[Concatenate[Operations, P], Steps[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(operation)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._transport.run(operation(self._operations, *args, **kwargs))
+
+    return method  # type: ignore[return-value]
+
+
+class _BaseClient:
+    def __init__(self, home: str | os.PathLike[str] | None, account: str | None) -> None:
+        self._operations = Operations(home, account)
+        self.account = self._operations.session.name
+
+    def token(self, audience: str = tokens.BROKER, life: Duration = tokens.DEFAULT_LIFE_S) -> str:
+        """A bearer token for `broker`, `bank` or `host:NAME`."""
+        return self._operations.token(audience, life)
+
+
+class Client(_BaseClient):
+    """A blocking client, safe to share between threads.
+
+    `home` defaults to TYCOON_HOME, and `account` picks one of the identities saved there.
+    """
+
+    def __init__(self, *, home: str | os.PathLike[str] | None = None, account: str | None = None) -> None:
+        super().__init__(home, account)
+        self._transport = Transport()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connections. Jobs go on."""
+        self._transport.close()
+
+    def submit(self, command: Sequence[Word] = (), **options: Unpack[Options]) -> Job:
+        """Run a command. When this returns, the job is on the broker's disk."""
+        return Job(self, self._transport.run(self._operations.submit(command, **options)))
+
+    def job(self, job_id: int) -> Job:
+        """A handle on a job that was submitted earlier."""
+        return Job(self, self.show(job_id))
+
+    def output(self, job_id: int, *, follow: bool = False) -> Iterator[Output]:
+        """A job's exact bytes, piece by piece. With `follow`, until it ends."""
+        page = None
+        while page := self._transport.run(self._operations.output_page(job_id, page, follow)):
+            yield from page.pieces
+
+    show = _blocking(Operations.show)
+    jobs = _blocking(Operations.jobs)
+    set_bid = _blocking(Operations.set_bid)
+    wait = _blocking(Operations.wait)
+    cancel = _blocking(Operations.cancel)
+    logs = _blocking(Operations.logs)
+    hosts = _blocking(Operations.hosts)
+    quote = _blocking(Operations.quote)
+    balance = _blocking(Operations.balance)
+    statement = _blocking(Operations.statement)
+    transfer = _blocking(Operations.transfer)
+    audit = _blocking(Operations.audit)
+    accounts = _blocking(Operations.accounts)
+    add_account = _blocking(Operations.add_account)
+    change_account = _blocking(Operations.change_account)
+
+
+class AsyncClient(_BaseClient):
+    """`Client` for asyncio: the same methods, awaited."""
+
+    def __init__(self, *, home: str | os.PathLike[str] | None = None, account: str | None = None) -> None:
+        from tycoon.async_transport import (
+            AsyncTransport,
+        )  # aiohttp takes longer to import than a command runs.
+
+        super().__init__(home, account)
+        self._transport = AsyncTransport()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def submit(self, command: Sequence[Word] = (), **options: Unpack[Options]) -> AsyncJob:
+        return AsyncJob(self, await self._transport.run(self._operations.submit(command, **options)))
+
+    async def job(self, job_id: int) -> AsyncJob:
+        return AsyncJob(self, await self.show(job_id))
+
+    async def output(self, job_id: int, *, follow: bool = False) -> AsyncIterator[Output]:
+        page = None
+        while page := await self._transport.run(self._operations.output_page(job_id, page, follow)):
+            for piece in page.pieces:
+                yield piece
+
+    show = _awaiting(Operations.show)
+    jobs = _awaiting(Operations.jobs)
+    set_bid = _awaiting(Operations.set_bid)
+    wait = _awaiting(Operations.wait)
+    cancel = _awaiting(Operations.cancel)
+    logs = _awaiting(Operations.logs)
+    hosts = _awaiting(Operations.hosts)
+    quote = _awaiting(Operations.quote)
+    balance = _awaiting(Operations.balance)
+    statement = _awaiting(Operations.statement)
+    transfer = _awaiting(Operations.transfer)
+    audit = _awaiting(Operations.audit)
+    accounts = _awaiting(Operations.accounts)
+    add_account = _awaiting(Operations.add_account)
+    change_account = _awaiting(Operations.change_account)

@@ -1,0 +1,62 @@
+"""The folder that holds a user's keys and says where their cluster is."""
+
+import os
+from pathlib import Path
+
+from tycoon_core.errors import NotFound, Unavailable
+from tycoon_core.files import Document, read_document, write_document
+from tycoon_core.messages.accounts import check_name
+
+
+class Addresses(Document, tag="tycoon.cluster.v1"):
+    """`urls` maps each audience (`broker`, `bank`, `host:NAME`) to where it listens."""
+
+    cluster: str
+    default_account: str
+    urls: dict[str, str]
+
+
+class Identity(Document, tag="tycoon.identity.v1"):
+    name: str
+    secret_key: bytes
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = Path(path or os.environ.get("TYCOON_HOME") or _default_path()).expanduser().absolute()
+        self.addresses_path = self.path / "cluster.json"
+
+    def addresses(self) -> Addresses:
+        try:
+            return read_document(self.addresses_path, Addresses)
+        except FileNotFoundError:
+            raise Unavailable(
+                f"There is no cluster in {self.path}.",
+                "Start one with `tycoon up`, or set TYCOON_HOME.",
+                code="no_cluster",
+            ) from None
+
+    def save_addresses(self, addresses: Addresses) -> None:
+        write_document(self.addresses_path, addresses)
+
+    def identity_path(self, name: str) -> Path:
+        return self.path / "identities" / f"{check_name(name, 'the name of an account')}.json"
+
+    def identity(self, name: str) -> Identity:
+        path = self.identity_path(name)
+        try:
+            return read_document(path, Identity)
+        except FileNotFoundError:
+            saved = ", ".join(sorted(other.stem for other in path.parent.glob("*.json"))) or "none"
+            raise NotFound(
+                f"{self.path} holds no key for {name!r}.", f"Saved identities: {saved}.", code="no_identity"
+            ) from None
+
+    def save_identity(self, identity: Identity) -> None:
+        write_document(self.identity_path(identity.name), identity)
+
+
+def _default_path() -> str:
+    import platformdirs  # Slow to import, and not needed under TYCOON_HOME.
+
+    return platformdirs.user_data_dir("tycoon")

@@ -1,0 +1,48 @@
+"""Handles on jobs: a client's own methods, with the job's id filled in."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+
+from tycoon_core.messages.jobs import JobInfo
+
+if TYPE_CHECKING:
+    from tycoon.client import AsyncClient, Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Handle:
+    def __init__(self, info: JobInfo) -> None:
+        self.id = info.id
+        self.first_info = info
+        """The job as it stood when this handle was made. `show()` fetches it afresh."""
+
+    def _bind(self, method: Callable[Concatenate[int, P], T]) -> Callable[P, T]:
+        return partial(method, self.id)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} {self.first_info.name!r}>"
+
+
+class Job(_Handle):
+    def __init__(self, client: "Client", info: JobInfo) -> None:
+        super().__init__(info)
+        self.show = self._bind(client.show)
+        self.set_bid = self._bind(client.set_bid)
+        self.wait = self._bind(client.wait)
+        self.cancel = self._bind(client.cancel)
+        self.logs = self._bind(client.logs)
+        self.output = self._bind(client.output)
+
+
+class AsyncJob(_Handle):
+    def __init__(self, client: "AsyncClient", info: JobInfo) -> None:
+        super().__init__(info)
+        self.show = self._bind(client.show)
+        self.set_bid = self._bind(client.set_bid)
+        self.wait = self._bind(client.wait)
+        self.cancel = self._bind(client.cancel)
+        self.logs = self._bind(client.logs)
+        self.output = self._bind(client.output)
