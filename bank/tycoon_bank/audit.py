@@ -1,0 +1,100 @@
+"""Recomputes the books from the journal alone, and compares them with what the bank works from."""
+
+from collections import Counter
+
+import msgspec
+
+from tycoon_bank.journal import Snapshot, chain
+from tycoon_bank.ledger import MINT, TREASURY, Entry, held_book
+from tycoon_core.errors import Forbidden
+from tycoon_core.messages.accounts import PEOPLE, AuditReport, Member
+from tycoon_core.messages.settlement import Receipt
+from tycoon_core.money import to_credits
+from tycoon_core.signing import verify
+
+_MAX_PROBLEMS = 20
+
+
+class Auditor:
+    def __init__(self) -> None:
+        self._books: Counter[str] = Counter()
+        self._vouchers: Counter[str] = Counter()
+        self._terms: dict[str, tuple[Member, int, int]] = {}
+        self._entries = 0
+        self._digest = b""
+        self._problems: list[str] = []
+
+    def replay(self, data: bytes) -> None:
+        self._entries += 1
+        self._digest = chain(self._digest, data)
+        try:
+            entry = msgspec.msgpack.decode(data, type=Entry)
+        except ValueError:
+            self._fault(f"Entry {self._entries} is unreadable.")
+            return
+        if sum(micros for _, micros in entry.postings):
+            self._fault(f"Entry {self._entries} does not balance.")
+        for book, micros in entry.postings:
+            self._books[book] += micros
+            if book == MINT and entry.kind not in ("opening", "income"):
+                self._fault(f"Entry {self._entries} makes money in a {entry.kind}.")
+            if book != MINT and self._books[book] < 0:
+                self._fault(f"Entry {self._entries} overdraws {book}.")
+            if book == held_book(entry.account):
+                self._move_voucher(entry.reference, micros)
+        if entry.terms:
+            self._terms[entry.account] = entry.terms
+
+    def _move_voucher(self, voucher: str, micros: int) -> None:
+        self._vouchers[voucher] += micros
+        if self._vouchers[voucher] < 0:
+            self._fault(f"Entry {self._entries} pays more than its voucher held.")
+        if not self._vouchers[voucher]:
+            del self._vouchers[voucher]
+
+    def report(self, stored: Snapshot, bank_key: bytes, acknowledged: int) -> AuditReport:
+        """`acknowledged` is how many entries the bank knows it had written before the snapshot."""
+        self._check_head(stored, bank_key)
+        if self._entries < acknowledged:
+            self._fault(f"The journal has {self._entries} entries, but the bank has written {acknowledged}.")
+        ledger = stored.ledger
+        for book in sorted(self._books.keys() | ledger.books.keys()):
+            if self._books[book] != ledger.books[book]:
+                self._fault(f"The stored balance of {book} is not what the journal adds up to.")
+        if self._vouchers != Counter({voucher: hold.left_micros for voucher, hold in ledger.holds.items()}):
+            self._fault("The open vouchers are not those in the journal.")
+        for name in sorted(self._terms.keys() | ledger.accounts.keys()):
+            account = ledger.accounts.get(name)
+            if not account or self._terms.get(name) != (
+                account.member,
+                account.income_micros,
+                account.cap_micros,
+            ):
+                self._fault(f"The stored key or settings of {name} are not those in the journal.")
+        people = [name for name, (member, _, _) in self._terms.items() if member.role in PEOPLE]
+        return AuditReport(
+            ok=not self._problems,
+            entries=self._entries,
+            accounts=len(people),
+            issued=to_credits(-self._books[MINT]),
+            in_accounts=to_credits(sum(self._books[name] for name in people)),
+            held=to_credits(sum(self._books[held_book(name)] for name in people)),
+            treasury=to_credits(self._books[TREASURY]),
+            problems=self._problems,
+        )
+
+    def _check_head(self, stored: Snapshot, bank_key: bytes) -> None:
+        try:
+            head = stored.head and verify(stored.head, Receipt, bank_key)
+        except Forbidden:
+            head = None
+        if head is None:
+            self._fault("The journal's head is not signed by the bank.")
+        elif (head.entry, head.digest) != (self._entries, self._digest):
+            self._fault(
+                "The journal is not the one that the bank signed: an entry was changed, added or removed."
+            )
+
+    def _fault(self, problem: str) -> None:
+        if len(self._problems) < _MAX_PROBLEMS:
+            self._problems.append(problem)

@@ -1,0 +1,190 @@
+"""The bank's routes. Each applies a ledger rule, queues the entries, and replies once they are on disk."""
+
+import asyncio
+import secrets
+import socket
+import time
+from typing import NamedTuple
+
+from tycoon_bank import journal, statements
+from tycoon_bank.audit import Auditor
+from tycoon_core import routes, signing, tokens
+from tycoon_core.errors import Forbidden
+from tycoon_core.messages import accounts
+from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
+from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
+from tycoon_core.money import to_credits, to_micros
+from tycoon_core.service.store import Store
+from tycoon_core.service.tasks import Changes, Supervisor
+from tycoon_core.service.web import Api, Call, digest
+from tycoon_core.signing import Signed
+
+_EXPIRY_SWEEP_S = 60
+
+
+class BankConfig(NamedTuple):
+    """`founders` are registered if they are new: the first administrator, the broker and the first host."""
+
+    cluster: str
+    key: signing.Key
+    redis_url: str
+    founders: list[Member]
+
+
+async def serve(config: BankConfig, listener: socket.socket, tasks: Supervisor) -> None:
+    store = Store(config.redis_url, config.cluster, tokens.BANK)
+    await store.open(journal.FORMAT)
+    bank = Bank(config, store, await journal.read_snapshot(store))
+    tasks.start(store.run())
+    tasks.start(bank.expire_vouchers())
+    await bank.found()
+    await bank.api().serve(listener)
+
+
+class Bank:
+    def __init__(self, config: BankConfig, store: Store, snapshot: journal.Snapshot) -> None:
+        self._config = config
+        self._store = store
+        self._ledger = snapshot.ledger
+        self._journal = journal.Journal(store, config.key, snapshot)
+        self._directory_version = self._journal.length
+        self._directory_changes = Changes()
+        self._auditing = asyncio.Lock()
+
+    def api(self) -> Api:
+        api = Api(tokens.BANK, self._config.cluster, self._authenticate)
+        api.add(routes.ACCOUNTS, self._accounts, ("admin",))
+        api.add(routes.OPEN_ACCOUNT, self._open_account, ("admin",))
+        api.add(routes.ACCOUNT, self._account, PEOPLE)
+        api.add(routes.CHANGE_ACCOUNT, self._change_account, ("admin",))
+        api.add(routes.STATEMENT, self._statement, PEOPLE)
+        api.add(routes.TRANSFER, self._transfer, PEOPLE)
+        api.add(routes.AUDIT, self._audit, PEOPLE)
+        api.add(routes.DIRECTORY, self._directory, ("broker",))
+        api.add(routes.VOUCHER, self._voucher, ("broker",))
+        api.add(routes.CLAIM, self._claim, ("host",))
+        return api
+
+    async def found(self) -> None:
+        for member in self._config.founders:
+            if member.name in self._ledger.members:
+                continue
+            if member.role == "admin":
+                first = accounts.NewAccount(
+                    name=member.name, public_key=member.public_key, unix_user=member.unix_user, admin=True
+                )
+                self._ledger.open_account(first, time.time())
+            else:
+                self._ledger.enrol(member, time.time())
+            self._record_member()
+        await self._store.commit()
+
+    async def expire_vouchers(self) -> None:
+        while True:
+            await asyncio.sleep(_EXPIRY_SWEEP_S)
+            self._ledger.expire_vouchers(time.time())
+            if self._ledger.entries:
+                self._journal.record()
+
+    async def _authenticate(self, token: str) -> Member:
+        return tokens.authenticate(
+            token, self._config.cluster, tokens.BANK, self._ledger.members, time.time()
+        )
+
+    def _record_member(self) -> None:
+        self._journal.record()
+        self._directory_version = self._journal.length
+        self._directory_changes.notify()
+
+    def _people(self) -> list[str]:
+        return sorted(name for name, member in self._ledger.members.items() if member.role in PEOPLE)
+
+    def _visible_account(self, call: Call) -> str:
+        name = call.http.match_info["name"]
+        if name != call.caller.name and call.caller.role != "admin":
+            raise Forbidden("Only its owner or an administrator may see an account.")
+        return name
+
+    async def _accounts(self, call: Call, _: None) -> list[AccountInfo]:
+        infos = [self._ledger.info(name, time.time()) for name in self._people()]
+        await self._store.commit()
+        return infos
+
+    async def _account(self, call: Call, _: None) -> AccountInfo:
+        info = self._ledger.info(self._visible_account(call), time.time())
+        await self._store.commit()
+        return info
+
+    async def _open_account(self, call: Call, request: accounts.NewAccount) -> AccountInfo:
+        def decide() -> AccountInfo:
+            now = time.time()
+            self._ledger.open_account(request, now)
+            self._record_member()
+            return self._ledger.info(request.name, now)
+
+        return await self._store.once(call.key, digest(request), decide, AccountInfo)
+
+    async def _change_account(self, call: Call, change: accounts.AccountChange) -> AccountInfo:
+        self._store.check_writable()
+        self._ledger.change_account(call.http.match_info["name"], change, time.time())
+        self._record_member()
+        return await self._account(call, None)
+
+    async def _statement(self, call: Call, query: accounts.StatementQuery) -> accounts.Statement:
+        name = self._visible_account(call)
+        self._store.check_writable()
+        self._ledger.pay_income(name, time.time())
+        if self._ledger.entries:
+            self._journal.record()
+        return await statements.read(self._store, await self._account(call, None), query.limit)
+
+    async def _transfer(self, call: Call, request: accounts.TransferRequest) -> accounts.TransferInfo:
+        sender, micros, key = call.caller.name, to_micros(request.credits, "amount"), call.key
+        transfer_id = key or f"{sender}/{secrets.token_hex(16)}"
+
+        def decide() -> accounts.TransferInfo:
+            self._ledger.transfer(sender, request.to, micros, transfer_id, request.memo, time.time())
+            receipt = self._journal.record(request.to)
+            return accounts.TransferInfo(
+                transfer_id, sender, request.to, to_credits(micros), self._journal.length, receipt
+            )
+
+        return await self._store.once(key, digest(request), decide, accounts.TransferInfo)
+
+    async def _audit(self, call: Call, _: None) -> accounts.AuditReport:
+        async with self._auditing:
+            acknowledged = self._journal.length
+            await self._store.commit()
+            snapshot, auditor = await journal.read_snapshot(self._store), Auditor()
+            async for page in journal.read_entries(self._store, snapshot.length):
+                for entry in page:
+                    auditor.replay(entry)
+            return auditor.report(snapshot, self._config.key.public, acknowledged)
+
+    async def _directory(self, call: Call, query: DirectoryQuery) -> Directory:
+        await self._directory_changes.until(lambda: self._directory_version != query.version, query.wait_s)
+        now = time.time()
+        standings = {name: self._ledger.standing(name, now) for name in self._people()}
+        directory = Directory(self._directory_version, list(self._ledger.members.values()), standings)
+        await self._store.commit()
+        return directory
+
+    async def _voucher(self, call: Call, request: VoucherRequest) -> Signed:
+        def decide() -> Signed:
+            voucher = self._ledger.issue_voucher(request, time.time())
+            self._journal.record()
+            return self._config.key.sign(voucher)
+
+        # The amount is left out: a repeat gets the first voucher, whatever the broker would hold by now.
+        holder = f"{request.account} {request.host}".encode()
+        return await self._store.once(f"{call.caller.name}/{request.id}", holder, decide, Signed)
+
+    async def _claim(self, call: Call, signed: Signed) -> Signed:
+        claim = signing.verify(signed, Claim, call.caller.public_key)
+        self._store.check_writable()
+        try:
+            self._ledger.settle(call.caller.name, claim, time.time())
+            return self._journal.record()
+        finally:
+            # "Already paid" lets a host forget its claim, so that too is said only of what is on disk.
+            await self._store.commit()
