@@ -1,0 +1,65 @@
+"""The broker's copy of the bank's keys and balances, so that the bank is not on the path of a job."""
+
+import asyncio
+from collections.abc import Callable
+
+from tycoon.async_transport import AsyncTransport
+from tycoon.session import Session
+from tycoon_core import routes, tokens
+from tycoon_core.errors import Unauthenticated, Unavailable
+from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.settlement import DirectoryQuery, Standing
+
+_REFRESH_S = 2
+_RETRY_S = 0.1
+_MAX_LOOKUPS = 4
+
+
+class DirectoryCopy:
+    def __init__(self, session: Session, transport: AsyncTransport) -> None:
+        self._session = session
+        self._transport = transport
+        self._version = -1
+        self._lookups = asyncio.Semaphore(_MAX_LOOKUPS)
+        self.members: dict[str, Member] = {}
+        self.standings: dict[str, Standing] = {}
+        self.on_change: Callable[[bool], None] = lambda members_changed: None
+
+    async def refresh(self, wait_s: float = 0) -> None:
+        query = DirectoryQuery(self._version, wait_s)
+        directory = await self._transport.run(self._session.call(tokens.BANK, routes.DIRECTORY, query))
+        if directory.version < self._version:
+            return  # Overtaken by a later reply.
+        members_changed, self._version = directory.version != self._version, directory.version
+        self.members = {member.name: member for member in directory.members}
+        self.standings = directory.standings
+        self.on_change(members_changed)
+
+    async def fetch(self, wait_s: float = 0) -> None:
+        """Refresh, waiting for the bank if need be."""
+        while True:
+            try:
+                return await self.refresh(wait_s)
+            except Unavailable:
+                await asyncio.sleep(_RETRY_S)
+
+    async def follow(self) -> None:
+        """A changed member arrives at once; balances every few seconds."""
+        while True:
+            await self.fetch(_REFRESH_S)
+
+    async def authenticate(self, token: str) -> Member:
+        try:
+            return self._check(token)
+        except Unauthenticated as refusal:
+            if refusal.code != "unknown_account":
+                raise
+        # The account may have been opened an instant ago.
+        async with self._lookups:
+            await self.refresh()
+        return self._check(token)
+
+    def _check(self, token: str) -> Member:
+        return tokens.authenticate(
+            token, self._session.cluster, tokens.BROKER, self.members, self._session.now()
+        )

@@ -1,0 +1,115 @@
+"""The broker's end of each host's WebSocket, and the vouchers that it fetches for hosts."""
+
+import asyncio
+
+import msgspec
+from aiohttp import web
+
+from tycoon.async_transport import AsyncTransport
+from tycoon.session import Session
+from tycoon_broker import pacing
+from tycoon_broker.directory import DirectoryCopy
+from tycoon_broker.dispatcher import Dispatcher
+from tycoon_core import routes, tokens
+from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
+from tycoon_core.messages import link
+from tycoon_core.messages.settlement import VoucherRequest
+from tycoon_core.money import MAX_CREDITS, MICROS
+from tycoon_core.service.channel import HEARTBEAT_S, MAX_FRAME_BYTES, Channel
+from tycoon_core.service.tasks import Supervisor
+from tycoon_core.service.web import Call
+
+_CLOCK_S = 10
+
+
+class HostLinks:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        directory: DirectoryCopy,
+        session: Session,
+        transport: AsyncTransport,
+        tasks: Supervisor,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._directory = directory
+        self._session = session
+        self._transport = transport
+        self._tasks = tasks
+        self._funding: set[tuple[str, str]] = set()
+
+    async def accept(self, call: Call) -> web.StreamResponse:
+        socket = web.WebSocketResponse(
+            protocols=[link.PROTOCOL], heartbeat=HEARTBEAT_S, max_msg_size=MAX_FRAME_BYTES, compress=False
+        )
+        if socket.can_prepare(call.http).protocol != link.PROTOCOL:
+            raise InvalidInput(f"This route takes a WebSocket with the protocol {link.PROTOCOL}.")
+        await socket.prepare(call.http)
+        host, channel = (
+            call.caller.name.removeprefix(tokens.host_principal("")),
+            Channel(socket, link.FromHost),
+        )
+
+        def receive(message: link.FromHost) -> None:
+            match message:
+                case link.Hello():
+                    channel.send(link.Clock(self._session.now()))
+                    channel.send(self._members())
+                    self._dispatcher.on_hello(host, message, channel)
+                case _ if self._dispatcher.links.get(host) is not channel:
+                    channel.close()
+                case link.Reports():
+                    self._dispatcher.on_reports(host, message)
+                case link.Declined():
+                    self._dispatcher.on_declined(host, message)
+                case link.FundsWanted() if (host, message.account) not in self._funding:
+                    self._funding.add((host, message.account))
+                    self._tasks.start(self._fund(host, message, channel))
+
+        try:
+            await channel.run(receive)
+        finally:
+            self._dispatcher.on_disconnect(host, channel)
+        return socket
+
+    def on_directory(self, members_changed: bool) -> None:
+        if members_changed:
+            self._broadcast(self._members())
+        self._dispatcher.on_standings()
+
+    async def keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(_CLOCK_S)
+            self._broadcast(link.Clock(self._session.now()))
+
+    def _members(self) -> link.Members:
+        return link.Members([member for member in self._directory.members.values() if member.role != "host"])
+
+    def _broadcast(self, message: msgspec.Struct) -> None:
+        for channel in self._dispatcher.links.values():
+            channel.send(message)
+
+    async def _fund(self, host: str, wanted: link.FundsWanted, channel: Channel) -> None:
+        """The amount follows the bids that the broker knows of, not what the host says it needs."""
+        rates = {
+            name: sum(
+                job.record.terms.rate_micros
+                for job in self._dispatcher.jobs_at(name)
+                if job.record.terms.owner == wanted.account
+            )
+            for name in self._dispatcher.books
+        }
+        standing = self._directory.standings.get(wanted.account)
+        micros = pacing.voucher_micros(standing, rates[host], sum(rates.values())) if standing else 0
+        request = VoucherRequest(
+            wanted.voucher, wanted.account, tokens.host_principal(host), min(micros, MAX_CREDITS * MICROS)
+        )
+        try:
+            voucher = await self._transport.run(self._session.call(tokens.BANK, routes.VOUCHER, request))
+            channel.send(link.Funds(wanted.account, wanted.voucher, voucher, bank_answered=True))
+        except TycoonError as refusal:
+            channel.send(
+                link.Funds(wanted.account, wanted.voucher, None, not isinstance(refusal, Unavailable))
+            )
+        finally:
+            self._funding.remove((host, wanted.account))

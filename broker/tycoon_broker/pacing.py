@@ -1,0 +1,47 @@
+"""How much an account bids when its owner names only an urgency, and how much of its money hosts hold."""
+
+from tycoon_core.messages.settlement import Standing
+from tycoon_core.money import HOUR_S, MICROS
+
+_DAY_H = 24
+_CORES_PER_INCOME = 10
+"""With a day's income saved, this many cores at normal urgency can bid exactly the income."""
+_HALVINGS = 12
+"""How often the pace halves between a day's income saved and nothing."""
+_SMALLEST_VOUCHER_MICROS = 25 * MICROS
+_LEAST_COVER_S = 60
+
+
+def pace_micros(standing: Standing, cpus: float) -> int:
+    """The hourly bid of a job at normal urgency.
+
+    It falls exponentially with the balance, so whoever spends faster than they earn soon bids less,
+    whatever urgency they claim. Savings beyond a day's income raise it only in proportion.
+    """
+    day_micros = standing.income_micros * _DAY_H
+    allowance = max(standing.income_micros, standing.balance_micros / _DAY_H)
+    shortfall = max(0.0, 1 - standing.balance_micros / day_micros) if day_micros else 0.0
+    return round(cpus * allowance / _CORES_PER_INCOME * 2 ** (-_HALVINGS * shortfall))
+
+
+def affordable_micros(standing: Standing, rate_micros: int) -> int:
+    """The part of a bid that the account could keep up for a second."""
+    return min(rate_micros, standing.balance_micros * HOUR_S)
+
+
+def voucher_micros(standing: Standing, host_rate_micros: int, total_rate_micros: int) -> int:
+    """An hour of the account's bids at one host, so that they outlast a bank that is down.
+
+    Hosts split a quarter of the balance by their bids, and get more only to cover a minute.
+    """
+    if not host_rate_micros:
+        return 0
+    minute_micros = total_rate_micros * _LEAST_COVER_S // HOUR_S
+    for_all_hosts = max(standing.balance_micros // 4, minute_micros, 1)
+    return max(
+        1,
+        min(
+            max(host_rate_micros, _SMALLEST_VOUCHER_MICROS),
+            for_all_hosts * host_rate_micros // total_rate_micros,
+        ),
+    )
