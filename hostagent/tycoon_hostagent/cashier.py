@@ -1,0 +1,181 @@
+"""Keeps each account's purse filled through the broker, and claims what has been charged from the bank."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tycoon.async_transport import AsyncTransport
+from tycoon.session import Session
+from tycoon_core import routes, tokens
+from tycoon_core.errors import Conflict, Forbidden, TycoonError
+from tycoon_core.messages import link
+from tycoon_core.service.tasks import Changes
+from tycoon_core.signing import Key
+from tycoon_hostagent.purse import Purse, Tab
+from tycoon_hostagent.state import StateFile
+
+log = logging.getLogger(__name__)
+
+_ASK_AGAIN_S = 2
+_LINGER_S = 2
+"""How long vouchers stay after an account's last job, in case another follows."""
+_CLAIM_EVERY_S = 10
+_ROUND_S = 1
+_CLAIM_TIMEOUT_S = 5
+
+
+@dataclass
+class _Activity:
+    active_at: float
+    asked_at: float = float("-inf")
+    rate_micros: int = 0
+    awaiting_reply: bool = False
+    refused: bool = False
+    """The bank itself said that there is nothing more to hold."""
+
+
+class Cashier:
+    def __init__(
+        self,
+        state: StateFile,
+        session: Session,
+        transport: AsyncTransport,
+        key: Key,
+        bank_key: bytes,
+        send: Callable[[link.FundsWanted], None],
+    ) -> None:
+        self._state = state
+        self._session = session
+        self._transport = transport
+        self._key = key
+        self._bank_key = bank_key
+        self._send = send
+        self._purses = {purse.account: purse for purse in state.load(Purse)}
+        self._activity = {account: _Activity(time.monotonic()) for account in self._purses}
+        self._urgent: set[str] = set()
+        self._changes = Changes()
+
+    def left_micros(self, account: str) -> int:
+        return purse.left_micros if (purse := self._purses.get(account)) else 0
+
+    def is_broke(self, account: str) -> bool:
+        """As opposed to cut off from the bank."""
+        return account in self._activity and self._activity[account].refused
+
+    def charge(self, account: str, job: int, micros: int) -> int:
+        purse = self._purses.get(account)
+        if purse is None or not micros:
+            return 0
+        self._state.touch(purse)
+        return purse.charge(job, micros)
+
+    def provide(self, rates_micros: Mapping[str, int]) -> None:
+        """Ask for vouchers ahead of need, given each account's bids."""
+        now, cluster_now = time.monotonic(), self._session.now()
+        for account, rate_micros in rates_micros.items():
+            if account not in self._purses:
+                self._purses[account], self._activity[account] = Purse(account), _Activity(now)
+                self._changes.notify()
+            purse, activity = self._purses[account], self._activity[account]
+            activity.active_at = now
+            purse.expire(cluster_now)
+            sharply_raised = rate_micros > 2 * activity.rate_micros and not activity.awaiting_reply
+            if (sharply_raised or now - activity.asked_at > _ASK_AGAIN_S) and purse.runs_low(
+                rate_micros, cluster_now
+            ):
+                activity.rate_micros = rate_micros
+                self._ask(purse)
+
+    def _ask(self, purse: Purse) -> None:
+        activity = self._activity[purse.account]
+        activity.asked_at, activity.awaiting_reply = time.monotonic(), True
+        purse.awaited = purse.awaited or secrets.token_hex(16)
+        # Stored first: whatever is lost on the way, asking again by this id finds the held funds.
+        if self._state.save(purse):
+            self._send(link.FundsWanted(purse.account, purse.awaited))
+
+    def on_funds(self, funds: link.Funds) -> None:
+        purse = self._purses.get(funds.account)
+        if purse is None:
+            return
+        activity = self._activity[funds.account]
+        activity.awaiting_reply, activity.refused = False, funds.bank_answered
+        if funds.voucher:
+            try:
+                purse.accept(funds.voucher, self._bank_key, self._session.name, self._session.now())
+            except Forbidden as refusal:
+                log.warning("Refused a voucher for %s: %s", funds.account, refusal)
+        elif funds.bank_answered and funds.id == purse.awaited:
+            purse.awaited = None
+        self._state.save(purse)
+
+    async def settle_now(self, account: str, timeout_s: float) -> None:
+        """Claim at once, so that the account's statement is complete by the time its job is seen to end."""
+        self._urgent.add(account)
+        self._changes.notify()
+        if purse := self._purses.get(account):
+            owed = [(tab, tab.total_micros) for tab in purse.tabs]
+            await self._changes.until(
+                lambda: all(tab.claimed_micros >= total for tab, total in owed), timeout_s
+            )
+
+    async def run(self) -> None:
+        claimed_at = time.monotonic()
+        while True:
+            await self._changes.until(lambda: self._purses, None)
+            await self._changes.until(lambda: self._urgent, _ROUND_S)
+            now = time.monotonic()
+            due, self._urgent = self._urgent, set()
+            if now - claimed_at > _CLAIM_EVERY_S:
+                due, claimed_at = set(self._purses), now
+            await asyncio.gather(
+                *(self._tend(purse, purse.account in due) for purse in self._purses.values())
+            )
+
+    async def close(self, busy_accounts: set[str]) -> None:
+        for account, activity in self._activity.items():
+            activity.active_at = time.monotonic() if account in busy_accounts else float("-inf")
+        await asyncio.gather(*(self._tend(purse, True) for purse in self._purses.values()))
+
+    async def _tend(self, purse: Purse, claim_due: bool) -> None:
+        activity = self._activity[purse.account]
+
+        def idle() -> bool:
+            return time.monotonic() - activity.active_at > _LINGER_S
+
+        if idle():
+            purse.close()
+            if purse.awaited:
+                self._ask(purse)
+        for tab in list(purse.tabs):
+            if tab.closed or (claim_due and tab.claimed_micros < tab.total_micros):
+                await self._claim(purse, tab)
+        if idle() and not purse.tabs and not purse.awaited:
+            del self._purses[purse.account], self._activity[purse.account]
+            self._state.delete(purse)
+            self._state.commit()
+
+    async def _claim(self, purse: Purse, tab: Tab) -> None:
+        claim, total_micros = tab.claim(), tab.total_micros
+        if not self._state.save(purse):
+            return
+        try:
+            await self._transport.run(
+                self._session.call(
+                    tokens.BANK, routes.CLAIM, self._key.sign(claim), timeout_s=_CLAIM_TIMEOUT_S
+                )
+            )
+            gone = claim.final
+        except Conflict as refusal:
+            gone = refusal.code != "already_paid"
+        except TycoonError as error:
+            log.debug("A claim must wait: %s", error)
+            return
+        tab.claimed_micros = total_micros
+        if gone:
+            purse.tabs.remove(tab)
+        self._state.save(purse)
+        self._changes.notify()

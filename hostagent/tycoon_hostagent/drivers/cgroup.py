@@ -1,0 +1,106 @@
+"""What the two cgroup versions share: one flat group for each job, beneath the group the agent started in."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from signal import SIGKILL
+from typing import ClassVar
+
+from tycoon_hostagent import procfs
+from tycoon_hostagent.drivers.base import Driver, Share, Unsupported
+
+
+def own_group(controller: str | None) -> Path:
+    """This process's group in the v1 hierarchy of `controller`, or with None in the v2 hierarchy."""
+    memberships = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    own = next((Path(path) for _, names, path in memberships if (controller or "") in names.split(",")), None)
+    for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+        fields = mount.split()
+        root, mounted_at, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        matches = kind == "cgroup" and controller in options if controller else kind == "cgroup2"
+        if matches and own and own.is_relative_to(root):
+            return mounted_at / own.relative_to(root)
+    raise Unsupported(f"no cgroup {f'v1 {controller}' if controller else 'v2'} hierarchy is mounted")
+
+
+def write(path: str | Path, text: str) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, text.encode())
+    finally:
+        os.close(descriptor)
+
+
+class CgroupDriver(Driver):
+    """`roots[0]` is in the hierarchy of the cpu controller."""
+
+    weight_file: ClassVar[str]
+    weight_range: ClassVar[tuple[int, int]]
+    entry_file: ClassVar[str]
+    threads_file: ClassVar[str]
+
+    def __init__(self, roots: list[str]) -> None:
+        super().__init__()
+        self.roots = roots
+        self._weights: dict[str, int] = {}
+        for root in roots:
+            Path(root).mkdir(exist_ok=True)
+
+    def create(self, slot: str) -> list[str]:
+        for root in self.roots:
+            os.makedirs(f"{root}/{slot}", exist_ok=True)
+        # Until it has a job, whatever enters the slot must not be starved by those that have.
+        self._set_weight(slot, self.weight_range[1])
+        return [f"{root}/{slot}/{self.entry_file}" for root in self.roots]
+
+    def adopt(self, slot: str, job: int, pid: int, keeper_pid: int | None) -> None:
+        """The kernel already knows what is in a group."""
+
+    def slots(self) -> list[str]:
+        return list({entry.name for root in self.roots for entry in os.scandir(root) if entry.is_dir()})
+
+    def apply(self, shares: Mapping[str, Share]) -> None:
+        least, most = self.weight_range
+        heaviest = max((share.weight for share in shares.values()), default=0)
+        for slot, share in shares.items():
+            self._set_weight(slot, max(least, round(most * share.weight / heaviest)) if heaviest else most)
+
+    def _set_weight(self, slot: str, weight: int) -> None:
+        if self._weights.get(slot) != weight:
+            with contextlib.suppress(FileNotFoundError):
+                write(f"{self.roots[0]}/{slot}/{self.weight_file}", str(weight))
+                self._weights[slot] = weight
+
+    def pids(self, slot: str) -> list[int]:
+        # A process in another pid namespace shows as 0, which to kill() would mean our own group.
+        return [pid for pid in procfs.read_ids(f"{self.roots[0]}/{slot}/cgroup.procs") if pid]
+
+    def threads(self, slot: str) -> list[int]:
+        return procfs.read_ids(f"{self.roots[0]}/{slot}/{self.threads_file}")
+
+    def signal(self, slot: str, signal: int) -> None:
+        if signal == SIGKILL:
+            self._set_weight(slot, self.weight_range[1])  # A starved process could take minutes to die.
+        super().signal(slot, signal)
+
+    def remove(self, slot: str) -> bool:
+        if not all(_remove_group(f"{root}/{slot}") for root in reversed(self.roots)):
+            return False
+        self._weights.pop(slot, None)
+        return super().remove(slot)
+
+    def close(self) -> None:
+        for root in self.roots:
+            _remove_group(root)
+
+
+def _remove_group(path: str) -> bool:
+    try:
+        os.rmdir(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EBUSY):
+            raise
+        return error.errno == errno.ENOENT
+    return True

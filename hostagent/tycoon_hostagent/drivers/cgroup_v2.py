@@ -1,0 +1,65 @@
+"""cgroup v2: `cpu.weight` enforces, `cpu.stat` meters and `cgroup.kill` leaves no survivor.
+
+A group that hands a controller to its children may hold no process itself. If the agent is alone in its
+group, it steps into a leaf to make room. It never moves anyone else's process.
+"""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from signal import SIGKILL
+
+from tycoon_hostagent import procfs
+from tycoon_hostagent.drivers.base import Unsupported
+from tycoon_hostagent.drivers.cgroup import CgroupDriver, own_group, write
+
+
+class CgroupV2(CgroupDriver):
+    name = "cgroup-v2"
+    weight_file = "cpu.weight"
+    weight_range = (1, 10000)
+    entry_file = "cgroup.procs"
+    threads_file = "cgroup.threads"
+
+    def __init__(self, group: str, earlier_roots: Sequence[str], cores: int) -> None:
+        self._leaf: Path | None = None
+        if earlier_roots and os.path.exists(f"{earlier_roots[0]}/{self.weight_file}"):
+            super().__init__(list(earlier_roots))
+        else:
+            parent = own_group(None)
+            self._hand_down_cpu(parent, f"{group}-agent")
+            super().__init__([str(parent / group)])
+        write(f"{self.roots[0]}/cgroup.subtree_control", "+cpu")
+
+    def _hand_down_cpu(self, parent: Path, leaf_name: str) -> None:
+        if "cpu" not in (parent / "cgroup.controllers").read_text().split():
+            raise Unsupported(f"the cpu controller is not available in {parent}")
+        if not os.access(parent / "cgroup.subtree_control", os.W_OK):
+            raise Unsupported(f"{parent} is not delegated to this user")
+        # Only the root of the whole hierarchy, which has no cgroup.type, may hold processes as well.
+        if (parent / "cgroup.type").exists():
+            if procfs.read_ids(f"{parent}/cgroup.procs") != [os.getpid()]:
+                raise Unsupported(f"other processes share the group {parent}")
+            self._leaf = parent / leaf_name
+            self._leaf.mkdir(exist_ok=True)
+            write(self._leaf / "cgroup.procs", "0")
+        write(parent / "cgroup.subtree_control", "+cpu")
+
+    def cpu_ns(self, slot: str) -> int:
+        stat = procfs.read(f"{self.roots[0]}/{slot}/cpu.stat").split()
+        return int(stat[stat.index(b"usage_usec") + 1]) * 1000 if stat else 0
+
+    def signal(self, slot: str, signal: int) -> None:
+        if signal == SIGKILL:
+            with contextlib.suppress(FileNotFoundError):  # Before Linux 5.14 there is no such file.
+                write(f"{self.roots[0]}/{slot}/cgroup.kill", "1")
+        super().signal(slot, signal)
+
+    def close(self) -> None:
+        super().close()
+        if self._leaf and not os.path.exists(self.roots[0]):
+            with contextlib.suppress(OSError):
+                write(self._leaf.parent / "cgroup.subtree_control", "-cpu")
+                write(self._leaf.parent / "cgroup.procs", "0")
+                self._leaf.rmdir()

@@ -1,0 +1,220 @@
+"""The trading floor: the running jobs, their bids and their meters.
+
+Any change clears the auction and reaches the kernel at once. The meter runs only while there are jobs.
+"""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tycoon_core.money import HOUR_S
+from tycoon_core.service.tasks import Changes
+from tycoon_core.units import format_duration
+from tycoon_hostagent import demand
+from tycoon_hostagent.auction import Auctioneer, Bidder
+from tycoon_hostagent.cashier import Cashier
+from tycoon_hostagent.drivers.base import Driver
+from tycoon_hostagent.keeper.protocol import Fate
+from tycoon_hostagent.state import JobState, Outcome, StateFile
+
+TICK_S = 0.25
+_REPORT_EVERY_S = 1
+_SHORTEST_WATCH_S = 0.1
+_SLEEPER_WATCH_S = 1
+_SMOOTHING_S = 0.5
+_NOTICEABLE_CORES = 0.02
+_NOTES = {
+    "stopping": "It has been told to stop.",
+    "budget_spent": "It has spent its budget, so it runs on leftover capacity.",
+    "out_of_credits": "Its account is out of credits, so it runs on leftover capacity until income arrives.",
+    "bank_unreachable": "The host cannot get funds from the bank, so it runs on leftover capacity.",
+}
+
+
+@dataclass
+class HostJob:
+    state: JobState
+    bidder: Bidder
+    trusted_until: float = 0.0
+    """Until then the bid counts without a voucher."""
+    watched: tuple[float, int] = (0.0, 0)
+    """When demand was last sampled, and the CPU time by then."""
+    measured: bool = False
+    fate: Fate | None = None
+    lost: bool = False
+    """No keeper knows the job, so its exit will never be heard of."""
+    writes: int = 0
+    changes: Changes = field(default_factory=Changes)
+
+    @property
+    def over(self) -> bool:
+        return self.lost or bool(self.fate and self.fate.exit)
+
+    @property
+    def drained(self) -> bool:
+        return self.lost or bool(self.fate and self.fate.drained)
+
+    def stop(self, outcome: Outcome) -> None:
+        if self.state.stop is None and not self.over:
+            self.state.stop = outcome
+            self.changes.notify()
+
+
+class Floor:
+    def __init__(
+        self,
+        cores: int,
+        driver: Driver,
+        cashier: Cashier,
+        state: StateFile,
+        report: Callable[[list[HostJob]], None],
+    ) -> None:
+        self._auction = Auctioneer(cores)
+        self._driver = driver
+        self._cashier = cashier
+        self._state = state
+        self._report = report
+        self._jobs: dict[int, HostJob] = {}
+        self._occupied = asyncio.Event()
+        self._reported: dict[int, tuple[float, float, str | None]] = {}
+
+    @property
+    def price_micros(self) -> float:
+        return self._auction.price_micros
+
+    def enter(self, job: HostJob) -> None:
+        job_id = job.state.terms.id
+        job.watched = (job.state.metered_at, job.state.cpu_ns)
+        self._jobs[job_id], self._auction.bidders[job_id] = job, job.bidder
+        self._occupied.set()
+
+    def resume(self, job: HostJob) -> None:
+        """Take back a job that ran on without an agent. That time counts towards its limit, but is free."""
+        now, state = time.monotonic(), job.state
+        job.bidder.demand, job.measured = state.status.wanted_cores, True
+        self._read_meter(job, now)
+        self._driver.demand(state.slot, 0, TICK_S)
+        self.enter(job)
+
+    def leave(self, job: HostJob) -> None:
+        """Charge the job for the last time."""
+        job_id = job.state.terms.id
+        if job_id in self._jobs:
+            self._meter(time.monotonic(), sample=False)
+            del self._jobs[job_id], self._auction.bidders[job_id]
+            self._reported.pop(job_id, None)
+            self.clear()
+
+    def clear(self) -> None:
+        now = time.monotonic()
+        rates = self._fund_bids(now)
+        self._auction.clear(now)
+        self._driver.apply({job.state.slot: job.bidder for job in self._jobs.values()})
+        for job in self._jobs.values():
+            status, bidder = job.state.status, job.bidder
+            status.funded_micros, status.wanted_cores, status.paid_cores = (
+                bidder.bid,
+                bidder.wanted,
+                bidder.paid_cores,
+            )
+            status.paying_micros = self.price_micros * bidder.paid_cores
+        self._cashier.provide(rates)
+
+    def _fund_bids(self, now: float) -> Counter[str]:
+        """Cut each bid to what budget and purse can pay for the next tick. Returns each account's total."""
+        rates: Counter[str] = Counter()
+        for job in self._jobs.values():
+            terms = job.state.terms
+            job.bidder.bid = min(terms.rate_micros, _budget_left(job) * HOUR_S / TICK_S)
+            rates[terms.owner] += math.ceil(job.bidder.bid)
+        covered = {
+            owner: min(1, self._cashier.left_micros(owner) * HOUR_S / TICK_S / rate) if rate else 1
+            for owner, rate in rates.items()
+        }
+        for job in self._jobs.values():
+            owner, status = job.state.terms.owner, job.state.status
+            part = 1 if now < job.trusted_until else covered[owner]
+            job.bidder.bid *= part
+            job.bidder.stopping = job.state.stop is not None
+            if job.bidder.stopping:
+                status.reason = "stopping"
+            elif not _budget_left(job):
+                status.reason = "budget_spent"
+            elif part < 1 and job.state.terms.rate_micros:
+                status.reason = "out_of_credits" if self._cashier.is_broke(owner) else "bank_unreachable"
+            else:
+                status.reason = None
+            status.detail = _NOTES.get(status.reason or "")
+        return rates
+
+    async def run(self) -> None:
+        reported_at = 0.0
+        while True:
+            if not self._jobs:
+                self._occupied.clear()
+                await self._occupied.wait()
+            await asyncio.sleep(TICK_S)
+            now = time.monotonic()
+            self._meter(now, sample=True)
+            self.clear()
+            if now - reported_at >= _REPORT_EVERY_S or any(map(self._has_moved, self._jobs.values())):
+                reported_at = now
+                self._publish()
+
+    def _has_moved(self, job: HostJob) -> bool:
+        status = job.state.status
+        wanted, paid, reason = self._reported.get(job.state.terms.id, (-1, -1, None))
+        moved = max(abs(status.wanted_cores - wanted), abs(status.paid_cores - paid))
+        return moved > _NOTICEABLE_CORES or status.reason != reason
+
+    def _publish(self) -> None:
+        for job_id, job in self._jobs.items():
+            status = job.state.status
+            self._reported[job_id] = (status.wanted_cores, status.paid_cores, status.reason)
+        self._state.commit()
+        self._report(list(self._jobs.values()))
+
+    def _meter(self, now: float, *, sample: bool) -> None:
+        assumed = {job_id: job.bidder.demand for job_id, job in self._jobs.items()}
+        used = {job_id: self._read_meter(job, now, sample=sample) for job_id, job in self._jobs.items()}
+        for job_id, owed in self._auction.settle(now, used).items():
+            job = self._jobs[job_id]
+            terms = job.state.terms
+            job.state.status.spent_micros += self._cashier.charge(
+                terms.owner, job_id, int(min(owed, _budget_left(job)))
+            )
+            if not job.measured:  # The guess was for the bill; until it is known, a job counts as busy.
+                job.bidder.demand = assumed[job_id]
+            if terms.time_s is not None and job.state.progress_s >= terms.time_s:
+                limit = format_duration(terms.time_s)
+                job.stop(Outcome("failed", "timeout", f"It reached its limit of {limit} at full speed."))
+
+    def _read_meter(self, job: HostJob, now: float, *, sample: bool = False) -> float:
+        """Bring a job's use, demand and progress up to now. Returns the core-seconds that are new."""
+        state, status = job.state, job.state.status
+        ended = job.fate.exit if job.fate else None
+        # Without a cgroup, a process takes its last moments with it; the keeper has them from wait().
+        cpu_ns = max(state.cpu_ns, self._driver.cpu_ns(state.slot), ended.cpu_ns if ended else 0)
+        watched_s, watched_ns = now - job.watched[0], cpu_ns - job.watched[1]
+        asleep = job.measured and not job.bidder.demand and not watched_ns
+        if sample and not ended and watched_s >= (_SLEEPER_WATCH_S if asleep else _SHORTEST_WATCH_S):
+            job.bidder.demand = self._driver.demand(state.slot, watched_ns, watched_s)
+            job.watched, job.measured = (now, cpu_ns), True
+        elif not job.measured or (ended and not job.bidder.demand):
+            job.bidder.demand = demand.guess(watched_ns, watched_s)
+        used_core_s, elapsed_s = (cpu_ns - state.cpu_ns) / 1e9, now - state.metered_at
+        if elapsed_s > 0:
+            state.progress_s += elapsed_s * job.bidder.speed(used_core_s / elapsed_s)
+            newness = 1 - math.exp(-elapsed_s / _SMOOTHING_S) if state.cpu_ns else 1
+            status.measured_cores += (used_core_s / elapsed_s - status.measured_cores) * newness
+        state.cpu_ns, state.metered_at, status.cpu_s = cpu_ns, now, cpu_ns / 1e9
+        self._state.touch(state)
+        return used_core_s
+
+
+def _budget_left(job: HostJob) -> float:
+    budget_micros = job.state.terms.budget_micros
+    return math.inf if budget_micros is None else budget_micros - job.state.status.spent_micros

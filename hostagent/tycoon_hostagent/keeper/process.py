@@ -1,0 +1,248 @@
+"""The keeper's loop: launches jobs, copies their output to disk, and holds each exit until it is released.
+
+Whenever no agent is connected, exits are also on disk and no job is left stopped. The keeper ends once it
+has neither an agent nor a running job; the next one takes over from that file.
+"""
+
+import contextlib
+import ctypes
+import os
+import resource
+import selectors
+import shutil
+import signal
+import socket
+import tempfile
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from tycoon_core.files import Document, read_document, write_document
+from tycoon_hostagent import logfile, procfs
+from tycoon_hostagent.keeper import protocol
+from tycoon_hostagent.keeper.protocol import Exit, Failure, Fate
+from tycoon_hostagent.keeper.spare import Spare
+
+_PR_SET_CHILD_SUBREAPER = 36
+_HANDOVER = Path("keeper.json")
+_DISK_RETRY_S = 1
+_FIRST_AGENT_S = 30
+
+
+class Handover(Document, tag="tycoon.keeper.v1"):
+    """`lineage` is passed on only by a keeper that ended in good order."""
+
+    lineage: str | None
+    fates: list[Fate]
+
+
+@dataclass
+class _Job:
+    fate: Fate
+    log_path: str = ""
+    script_folder: str = ""
+    duty_cycled: bool = False
+    control: int | None = None
+    pipes: set[int] = field(default_factory=set)
+    watched: bool = False
+
+
+class Keeper:
+    def __init__(self, listener: socket.socket) -> None:
+        earlier = read_document(_HANDOVER, Handover) if _HANDOVER.exists() else Handover(None, [])
+        self._lineage = earlier.lineage or os.urandom(8).hex()
+        self._jobs = {fate.job: _Job(msgspec.structs.replace(fate, drained=True)) for fate in earlier.fates}
+        write_document(_HANDOVER, Handover(None, earlier.fates))
+        self._spares: dict[str, Spare] = {}
+        self._running: dict[int, _Job] = {}
+        self._stalled: list[tuple[_Job, int, int, bytes]] = []
+        self._agent: socket.socket | None = None
+        self._unsaved = False
+        self._listener = listener
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(listener, selectors.EVENT_READ, self._accept)
+        self._wakeups, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._selector.register(self._wakeups, selectors.EVENT_READ, self._reap)
+        signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def run(self) -> None:
+        self._step(_FIRST_AGENT_S)
+        while True:
+            if self._agent is None:
+                idle = not self._running and not any(job.pipes for job in self._jobs.values())
+                if (idle or self._unsaved) and self._save(last=idle) and idle:
+                    return
+            self._step(_DISK_RETRY_S if self._stalled or self._unsaved else None)
+
+    def _step(self, timeout_s: float | None) -> None:
+        for key, _ in self._selector.select(timeout_s):
+            if self._selector.get_map().get(key.fd) is key:  # An earlier handler may have closed it.
+                key.data()
+        stalled, self._stalled = self._stalled, []
+        for job, pipe, stream, data in stalled:
+            if pipe in job.pipes and self._log(job, pipe, stream, data):
+                self._listen(job, pipe, stream)
+
+    def _save(self, *, last: bool) -> bool:
+        ended = [job.fate for job in self._jobs.values() if job.fate.exit]
+        try:
+            write_document(_HANDOVER, Handover(self._lineage if last else None, ended))
+        except OSError:
+            self._unsaved = _HANDOVER.absolute().parent.exists()
+            return not self._unsaved  # With the folder deleted, nobody will ever ask.
+        self._unsaved = False
+        return True
+
+    def _accept(self) -> None:
+        agent, _ = self._listener.accept()
+        self._lose_agent()
+        self._agent, self._unsaved = agent, False
+        self._selector.register(
+            agent, selectors.EVENT_READ, partial(self._read, protocol.Unframer(protocol.ToKeeper))
+        )
+        fates = [job.fate for job in self._jobs.values()]
+        self._tell(protocol.Inventory(protocol.VERSION, self._lineage, os.getpid(), fates))
+
+    def _lose_agent(self) -> None:
+        if self._agent is None:
+            return
+        self._selector.unregister(self._agent)
+        self._agent.close()
+        self._agent, self._unsaved = None, True
+        while self._spares:
+            self._spares.popitem()[1].dismiss()
+        if any(job.duty_cycled for job in self._jobs.values()):
+            procfs.signal_all(procfs.descend(procfs.children(os.getpid())), signal.SIGCONT)
+
+    def _tell(self, message: protocol.FromKeeper) -> None:
+        if self._agent is None:
+            self._unsaved |= isinstance(message, Fate)
+            return
+        with contextlib.suppress(ConnectionError):  # The next read sees that the agent is gone.
+            self._agent.sendall(protocol.frame(message))
+
+    def _read(self, unframer: protocol.Unframer) -> None:
+        assert self._agent
+        data = b""
+        with contextlib.suppress(ConnectionError):
+            data = self._agent.recv(1 << 18)
+        if not data:
+            self._lose_agent()
+        for message in unframer.feed(data):
+            match message:
+                case protocol.Launch() if message.job not in self._jobs:
+                    self._launch(message)
+                case protocol.Prepare():
+                    with contextlib.suppress(OSError):  # The launch tries again, and can report the cause.
+                        self._spares[message.slot] = Spare(message)
+                case protocol.Watch() if job := self._jobs.get(message.job):
+                    job.watched = True
+                    if logfile.size(job.log_path) > message.size:
+                        self._announce_output(job)
+                case protocol.Release() if job := self._jobs.pop(message.job, None):
+                    for pipe in list(job.pipes):
+                        self._close_pipe(job, pipe)
+
+    def _launch(self, launch: protocol.Launch) -> None:
+        job = _Job(Fate(launch.job, 0), launch.log_path, duty_cycled=not launch.place.entry_files)
+        self._jobs[launch.job] = job
+        spare = self._spares.pop(launch.place.slot, None)
+        try:
+            spare = spare or Spare(launch.place)
+            if launch.has_script:
+                job.script_folder = tempfile.mkdtemp(prefix="tycoon-job-", dir="/tmp")
+            spare.launch(launch.program, job.script_folder)
+        except OSError as error:
+            if spare:
+                spare.dismiss()
+            job.fate.failure, job.fate.drained = (
+                Failure(f"The host could not start a process: {error}."),
+                True,
+            )
+            self._end(job, 127, 0)
+            return
+        job.fate.pid, job.control, job.pipes = spare.pid, spare.control, {spare.stdout, spare.stderr}
+        self._running[spare.pid] = job
+        self._selector.register(spare.control, selectors.EVENT_READ, partial(self._learn_start, job))
+        self._listen(job, spare.stdout, logfile.STDOUT)
+        self._listen(job, spare.stderr, logfile.STDERR)
+
+    def _learn_start(self, job: _Job) -> None:
+        if job.control is None:
+            return
+        try:
+            failure = os.read(job.control, 65536)
+        except ConnectionError:
+            failure = msgspec.msgpack.encode(Failure("The process was killed before it could start the job."))
+        self._selector.unregister(job.control)
+        os.close(job.control)
+        job.control = None
+        job.fate.started = not failure
+        job.fate.failure = msgspec.msgpack.decode(failure, type=Failure) if failure else None
+        self._tell(job.fate)
+
+    def _listen(self, job: _Job, pipe: int, stream: int) -> None:
+        self._selector.register(pipe, selectors.EVENT_READ, partial(self._copy, job, pipe, stream))
+
+    def _copy(self, job: _Job, pipe: int, stream: int) -> None:
+        if not (data := os.read(pipe, logfile.FRAME_BYTES)):
+            self._close_pipe(job, pipe)
+            if job.fate.drained and job.fate.exit:
+                self._tell(job.fate)
+        elif not self._log(job, pipe, stream, data):
+            self._selector.unregister(pipe)
+
+    def _log(self, job: _Job, pipe: int, stream: int, data: bytes) -> bool:
+        """On a full disk the output waits, and with it the job: nothing is dropped."""
+        try:
+            logfile.append(job.log_path, stream, data)
+        except OSError:
+            if os.path.isdir(os.path.dirname(job.log_path)):
+                self._stalled.append((job, pipe, stream, data))
+                return False
+        self._announce_output(job)
+        return True
+
+    def _announce_output(self, job: _Job) -> None:
+        if job.watched:
+            job.watched = False
+            self._tell(protocol.Wrote(job.fate.job))
+
+    def _close_pipe(self, job: _Job, pipe: int) -> None:
+        with contextlib.suppress(KeyError):
+            self._selector.unregister(pipe)
+        os.close(pipe)
+        job.pipes.remove(pipe)
+        job.fate.drained = not job.pipes
+
+    def _reap(self) -> None:
+        os.read(self._wakeups, 4096)
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = child
+                if job := self._running.pop(pid, None):
+                    self._learn_start(job)
+                    self._end(
+                        job, os.waitstatus_to_exitcode(status), round((usage.ru_utime + usage.ru_stime) * 1e9)
+                    )
+                for slot in [slot for slot, spare in self._spares.items() if spare.pid == pid]:
+                    self._spares.pop(slot).dismiss()
+
+    def _end(self, job: _Job, code: int, cpu_ns: int) -> None:
+        job.fate.exit = Exit(code, cpu_ns, time.monotonic())
+        self._tell(job.fate)
+        if job.script_folder:
+            shutil.rmtree(job.script_folder, ignore_errors=True)
+
+
+def main(listener_fd: int) -> None:
+    """Run in the agent's state folder, on a socket that the agent has bound and connected to."""
+    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError("cannot become a subreaper")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    Keeper(socket.socket(fileno=listener_fd)).run()

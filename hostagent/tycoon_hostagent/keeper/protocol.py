@@ -1,0 +1,114 @@
+"""What the agent and the keeper say over their Unix socket: msgpack, each message behind its length.
+
+A keeper can be older than its agent, so these messages are a stored format: see VERSION.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+VERSION = 1
+SOCKET_NAME = "keeper.sock"
+
+
+class Prepare(msgspec.Struct, tag=True):
+    """Have a process wait in this slot, so that a job has only to exec."""
+
+    slot: str
+    entry_files: list[str]
+    cpus: list[int]
+
+
+class Program(msgspec.Struct):
+    account: str
+    unix_user: str
+    argv: list[bytes]
+    script: bytes | None
+    env: dict[bytes, bytes]
+    cwd: bytes | None
+    umask: int
+
+
+class Launch(msgspec.Struct, tag=True):
+    """`program` is an encoded Program, which the keeper passes on unread."""
+
+    job: int
+    place: Prepare
+    log_path: str
+    has_script: bool
+    program: bytes
+
+
+class Watch(msgspec.Struct, tag=True):
+    """Answer with Wrote, once, when the job's log is longer than `size`."""
+
+    job: int
+    size: int
+
+
+class Release(msgspec.Struct, tag=True):
+    """The agent has stored the job's end."""
+
+    job: int
+
+
+class Failure(msgspec.Struct):
+    """`declined`: the fault lies with this host and this account, and another host may do."""
+
+    detail: str
+    declined: bool = False
+
+
+class Exit(msgspec.Struct):
+    """`code` is negative for a signal. `at` is on the monotonic clock."""
+
+    code: int
+    cpu_ns: int
+    at: float
+
+
+class Fate(msgspec.Struct, tag=True):
+    """All that is known of a job, sent whenever it changes. `drained`: all output is in the log."""
+
+    job: int
+    pid: int
+    started: bool = False
+    failure: Failure | None = None
+    exit: Exit | None = None
+    drained: bool = False
+
+
+class Wrote(msgspec.Struct, tag=True):
+    job: int
+
+
+class Inventory(msgspec.Struct, tag=True):
+    """A keeper's first message. As long as `lineage` is the same, a job not listed was never launched."""
+
+    version: int
+    lineage: str
+    pid: int
+    fates: list[Fate]
+
+
+ToKeeper = Prepare | Launch | Watch | Release
+FromKeeper = Inventory | Fate | Wrote
+
+
+def frame(message: msgspec.Struct) -> bytes:
+    data = msgspec.msgpack.encode(message)
+    return len(data).to_bytes(4) + data
+
+
+class Unframer:
+    def __init__(self, incoming: Any) -> None:
+        self._decoder = msgspec.msgpack.Decoder(incoming)
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Any]:
+        self._buffer += data
+        while len(self._buffer) >= (end := 4 + int.from_bytes(self._buffer[:4])):
+            message = self._decoder.decode(self._buffer[4:end])
+            del self._buffer[:end]
+            yield message

@@ -1,0 +1,159 @@
+"""A process forked ahead of need. It waits inside its slot, then takes on the job's identity and execs.
+
+Forking and entering a cgroup take milliseconds; done early, neither delays a job. The job is inside its
+slot from its first instruction, and inherits no variable, file or signal setting from the services.
+"""
+
+import errno
+import gc
+import os
+import pwd
+import resource
+import signal
+import socket
+from typing import NoReturn
+
+import msgspec
+
+from tycoon_hostagent.keeper.protocol import Failure, Prepare, Program
+
+_CONTROL, _ORDERS = 3, 4
+_DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
+_decode_program = msgspec.msgpack.Decoder(Program).decode
+
+
+class _Refused(Exception):
+    def __init__(self, detail: str, *, declined: bool = False) -> None:
+        self.failure = Failure(detail, declined)
+
+
+class Spare:
+    """The keeper's handle. `control` yields a Failure, or just closes when the exec succeeds."""
+
+    def __init__(self, place: Prepare) -> None:
+        opened: list[int] = []
+        try:
+            opened += os.pipe()
+            opened += os.pipe()
+            opened += (end.detach() for end in socket.socketpair())
+            opened.append(os.memfd_create("orders"))
+            self.pid = os.fork()
+        except OSError:
+            for descriptor in opened:
+                os.close(descriptor)
+            raise
+        self.stdout, stdout, self.stderr, stderr, self.control, control, self._orders = opened
+        if not self.pid:
+            _live(place, stdout, stderr, control, self._orders)
+        for descriptor in (stdout, stderr, control):
+            os.close(descriptor)
+
+    def launch(self, program: bytes, script_folder: str) -> None:
+        # Through a memory file, so that a large program never makes the keeper wait for a reader.
+        os.pwrite(self._orders, program, 0)
+        os.write(self.control, b">" + os.fsencode(script_folder))
+        os.close(self._orders)
+
+    def dismiss(self) -> None:
+        """The process exits when it finds its control socket closed."""
+        for descriptor in (self.stdout, self.stderr, self.control, self._orders):
+            os.close(descriptor)
+
+
+def _live(place: Prepare, stdout: int, stderr: int, control: int, orders: int) -> NoReturn:
+    try:
+        gc.disable()
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        for target, source in {1: stdout, 2: stderr, _CONTROL: control, _ORDERS: orders}.items():
+            os.dup2(source, target, inheritable=target < _CONTROL)
+        os.closerange(_ORDERS + 1, _FILE_LIMITS[1])
+        resource.setrlimit(resource.RLIMIT_NOFILE, _FILE_LIMITS)
+        try:
+            _enter(place)
+            if word := os.read(_CONTROL, 4096):
+                _become(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
+        except _Refused as refusal:
+            os.write(_CONTROL, msgspec.msgpack.encode(refusal.failure))
+        except Exception as error:
+            os.write(_CONTROL, msgspec.msgpack.encode(Failure(f"The job could not be set up: {error!r}.")))
+    finally:
+        os._exit(127)
+
+
+def _enter(place: Prepare) -> None:
+    for path in place.entry_files:
+        with open(path, "wb", buffering=0) as file:
+            file.write(b"0")
+    os.sched_setaffinity(0, place.cpus)
+
+
+def _become(program: Program, script_folder: bytes) -> NoReturn:
+    user = _find_user(program)
+    argv = program.argv
+    if program.script is not None:
+        argv = _unpack_script(program.script, argv, script_folder, user)
+    if os.geteuid() == 0:
+        for output in (1, 2):
+            os.fchown(output, user.pw_uid, user.pw_gid)  # Or the job could not open /dev/stdout.
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(user.pw_uid)
+    os.umask(program.umask)
+    name, home = os.fsencode(user.pw_name), os.fsencode(user.pw_dir)
+    cwd = program.cwd or home
+    try:
+        os.chdir(cwd)
+    except OSError as error:
+        raise _Refused(
+            f"{user.pw_name} cannot enter the working folder {_show(cwd)}: {error.strerror}."
+        ) from None
+    env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        raise _Refused(_explain(argv, error)) from None
+
+
+def _find_user(program: Program) -> pwd.struct_passwd:
+    fix = f"An administrator can map it with `tycoon account set {program.account} --unix-user USER`."
+    try:
+        user = pwd.getpwnam(program.unix_user)
+    except KeyError:
+        detail = f"The account {program.account} runs as the Unix user {program.unix_user!r}, whom this host lacks."
+        raise _Refused(f"{detail} {fix}", declined=True) from None
+    if os.geteuid() not in (0, user.pw_uid):
+        detail = f"This host's agent is not root, so it cannot run jobs as {program.unix_user}."
+        raise _Refused(f"{detail} {fix}", declined=True)
+    return user
+
+
+def _unpack_script(script: bytes, argv: list[bytes], folder: bytes, user: pwd.struct_passwd) -> list[bytes]:
+    path = os.path.join(folder, os.path.basename(argv[0]) or b"script")
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500), "wb") as file:
+        file.write(script)
+        os.fchown(file.fileno(), user.pw_uid, -1)
+    os.chmod(folder, 0o711)
+    # The #! line is read here as the kernel would, because temporary folders are often mounted noexec.
+    interpreter = script[2:].partition(b"\n")[0].strip().split(None, 1) if script.startswith(b"#!") else []
+    return [*(interpreter or [b"/bin/sh"]), path, *argv[1:]]
+
+
+def _explain(argv: list[bytes], error: OSError) -> str:
+    word, hint = argv[0], ""
+    if error.errno == errno.ENOENT and b"/" in word and os.path.isfile(word):
+        hint = " The file exists, so its #! line names a missing program, or ends in CRLF."
+    elif error.errno == errno.ENOENT and any(char in b" \t\n|&;<>$*" for char in word):
+        hint = " That is one word, and no shell reads it. For shell syntax use: -- sh -c '...'"
+    elif error.errno == errno.ENOENT and os.path.isfile(word):
+        hint = f" It is not on the PATH; write ./{os.fsdecode(word)} for the file in the working folder."
+    elif error.errno in (errno.EACCES, errno.ENOEXEC) and os.path.isfile(word):
+        hint = " If it is a script, leave out the `--` before it, or name the program that runs it."
+    return f"Cannot run {_show(word)}: {error.strerror}.{hint}".encode(errors="replace").decode()
+
+
+def _show(text: bytes) -> str:
+    return repr(text[:500].decode(errors="replace"))

@@ -1,0 +1,87 @@
+"""The agent's end of the keeper's socket. It finds the running keeper, or starts one."""
+
+import asyncio
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from tycoon_core.errors import InvalidInput
+from tycoon_hostagent.keeper import protocol
+
+_EXIT_WAIT_S = 2
+
+
+class KeeperLink:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writer: asyncio.StreamWriter | None = None
+        self._pid: int | None = None
+
+    def send(self, message: protocol.ToKeeper) -> None:
+        """Without a keeper the message is dropped: the next inventory shows what is left to do."""
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(protocol.frame(message))
+
+    async def messages(self) -> AsyncIterator[protocol.FromKeeper]:
+        """An Inventory and then events; and the same again from a new keeper if this one dies."""
+        while True:
+            connection, child = self._connect()
+            reader, writer = await asyncio.open_unix_connection(sock=connection)
+            unframer, greeted = protocol.Unframer(protocol.FromKeeper), False
+            with contextlib.suppress(ConnectionError):
+                while data := await reader.read(1 << 16):
+                    for message in unframer.feed(data):
+                        if isinstance(message, protocol.Inventory):
+                            _check_version(message)
+                            self._writer, self._pid, greeted = writer, message.pid, True
+                        yield message
+            self._writer = None
+            writer.close()
+            if child and await asyncio.to_thread(child.wait) and not greeted:
+                raise ChildProcessError("The job keeper could not start; its error is above.")
+
+    def _connect(self) -> tuple[socket.socket, subprocess.Popen[bytes] | None]:
+        # A socket's path is limited to 107 bytes, so it is reached through the open folder.
+        folder = os.open(self._folder, os.O_PATH)
+        path, connection = f"/proc/self/fd/{folder}/{protocol.SOCKET_NAME}", socket.socket(socket.AF_UNIX)
+        try:
+            with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
+                connection.connect(path)
+                return connection, None
+            Path(path).unlink(missing_ok=True)
+            with socket.socket(socket.AF_UNIX) as listener:
+                listener.bind(path)
+                listener.listen()
+                connection.connect(path)
+                return connection, subprocess.Popen(
+                    [sys.executable, "-P", "-m", "tycoon_hostagent.keeper", str(listener.fileno())],
+                    cwd=self._folder,
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[listener.fileno()],
+                    start_new_session=True,
+                )
+        finally:
+            os.close(folder)
+
+    async def close(self, *, expect_exit: bool) -> None:
+        """With no job to hold, the keeper ends when the agent hangs up."""
+        if self._writer is None or self._pid is None:
+            return
+        with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(self._pid), "rb") as keeper:
+            self._writer.close()
+            if expect_exit:
+                await asyncio.to_thread(select.select, [keeper], [], [], _EXIT_WAIT_S)
+
+
+def _check_version(inventory: protocol.Inventory) -> None:
+    if inventory.version != protocol.VERSION:
+        raise InvalidInput(
+            f"The running job keeper speaks version {inventory.version}, and this agent {protocol.VERSION}.",
+            "Run the Tycoon that started it until its jobs have ended.",
+            code="bad_format",
+        )

@@ -1,0 +1,74 @@
+"""What an agent is configured with, and the parts that it builds from that and its stored state."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from tycoon.async_transport import AsyncTransport
+from tycoon.session import Session
+from tycoon_core import tokens
+from tycoon_core.files import make_private_folder
+from tycoon_core.messages import link
+from tycoon_core.signing import Key
+from tycoon_hostagent.cashier import Cashier
+from tycoon_hostagent.drivers import open_driver
+from tycoon_hostagent.keeper_link import KeeperLink
+from tycoon_hostagent.state import HostState, JobState, StateFile
+
+log = logging.getLogger(__name__)
+
+
+class AgentConfig(NamedTuple):
+    """`cores` is how many to sell, or None for all. `driver` is a driver's name, or `auto`."""
+
+    cluster: str
+    name: str
+    key: Key
+    bank_key: bytes
+    folder: Path
+    url: str
+    broker_url: str
+    bank_url: str
+    cores: int | None
+    driver: str
+    labels: dict[str, str]
+
+
+class Parts:
+    def __init__(self, config: AgentConfig, send: Callable[[link.FromHost], None]) -> None:
+        self.folder = make_private_folder(config.folder)
+        make_private_folder(self.folder / "logs")
+        self.state = StateFile(self.folder / "state.sqlite")
+        self.host = next(iter(self.state.load(HostState)), None) or HostState()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self.rebooted = boot != self.host.boot
+        # The last CPUs are sold, since interrupts tend to land on the first.
+        self.cpus = sorted(os.sched_getaffinity(0))[-(config.cores or 0) :]
+        # Jobs that are still running can only be found by the driver that started them.
+        has_jobs = not self.rebooted and any(not job.status.finished for job in self.state.load(JobState))
+        self.driver, passed_over = open_driver(
+            self.host.driver if has_jobs else config.driver,
+            f"tycoon-{self.host.identity}",
+            self.host.driver_roots if has_jobs else [],
+            len(self.cpus),
+        )
+        for name, reason in passed_over.items():
+            log.info("Not using %s: %s", name, reason)
+        self.host.boot, self.host.driver, self.host.driver_roots = boot, self.driver.name, self.driver.roots
+        self.state.save(self.host)
+        urls = {tokens.BROKER: config.broker_url, tokens.BANK: config.bank_url}
+        self.session = Session(config.cluster, tokens.host_principal(config.name), config.key, urls)
+        self.session.clock_skew_s = self.host.clock_skew_s
+        self.transport = AsyncTransport()
+        self.cashier = Cashier(self.state, self.session, self.transport, config.key, config.bank_key, send)
+        self.keeper = KeeperLink(self.folder)
+        self.offer = link.Offer(
+            epoch=f"{self.host.identity}/{boot}",
+            url=config.url,
+            driver=self.driver.name,
+            cores=len(self.cpus),
+            mem_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+            labels=config.labels,
+        )

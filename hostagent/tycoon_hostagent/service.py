@@ -1,0 +1,125 @@
+"""Runs the agent: hands the keeper's and the broker's messages to the jobs, and serves the host's routes."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from tycoon_core import routes, tokens
+from tycoon_core.messages import link
+from tycoon_core.service.channel import HEARTBEAT_S, MAX_FRAME_BYTES, Channel
+from tycoon_core.service.tasks import Supervisor
+from tycoon_hostagent.host_routes import HostRoutes
+from tycoon_hostagent.jobs import Jobs
+from tycoon_hostagent.keeper import protocol
+from tycoon_hostagent.parts import AgentConfig, Parts
+
+log = logging.getLogger(__name__)
+_LONGEST_PAUSE_S = 1
+_LAST_CLAIMS_S = 2
+
+
+async def serve(config: AgentConfig, listener: socket.socket, tasks: Supervisor) -> None:
+    agent = Agent(config, tasks)
+    try:
+        await agent.run(listener)
+    finally:
+        await tasks.end_all()
+        await agent.close()
+
+
+class Agent:
+    def __init__(self, config: AgentConfig, tasks: Supervisor) -> None:
+        self._config = config
+        self._tasks = tasks
+        self._channel: Channel | None = None
+        self._has_keeper = asyncio.Event()
+        self._parts = Parts(config, self._send)
+        self._jobs = Jobs(self._parts, tasks, self._send)
+
+    async def run(self, listener: socket.socket) -> None:
+        self._tasks.start(self._follow_keeper())
+        await self._has_keeper.wait()
+        self._tasks.start(self._jobs.floor.run())
+        self._tasks.start(self._parts.cashier.run())
+        self._tasks.start(self._follow_broker())
+        await HostRoutes(self._config.name, self._parts, self._jobs).api().serve(listener)
+
+    async def close(self) -> None:
+        parts = self._parts
+        await self._jobs.close()
+        parts.driver.close()
+        busy = {job.state.terms.owner for job in self._jobs.unfinished()}
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(parts.cashier.close(busy), _LAST_CLAIMS_S)
+        await parts.transport.close()
+        parts.state.close()
+
+    def _send(self, message: link.FromHost) -> None:
+        """Without a broker the message is dropped: the next Hello says all that matters."""
+        if self._channel:
+            self._channel.send(message)
+
+    async def _follow_keeper(self) -> None:
+        async for message in self._parts.keeper.messages():
+            match message:
+                case protocol.Fate():
+                    self._jobs.on_fate(message)
+                case protocol.Wrote():
+                    self._jobs.on_wrote(message.job)
+                case protocol.Inventory():
+                    self._jobs.on_inventory(message)
+                    self._has_keeper.set()
+
+    async def _follow_broker(self) -> None:
+        session, pause_s = self._parts.session, 0.01
+        while True:
+            try:
+                async with self._parts.transport.http.ws_connect(
+                    session.urls[tokens.BROKER] + routes.LINK_PATH,
+                    headers=session.authorization(tokens.BROKER),
+                    protocols=[link.PROTOCOL],
+                    heartbeat=HEARTBEAT_S,
+                    max_msg_size=MAX_FRAME_BYTES,
+                ) as websocket:
+                    self._channel, pause_s = Channel(websocket, link.FromBroker), 0.01
+                    self._send(
+                        link.Hello(self._parts.offer, self._jobs.reports(list(self._jobs.known.values())))
+                    )
+                    await self._channel.run(self._receive)
+            except aiohttp.WSServerHandshakeError as refusal:
+                log.warning("The broker refused the link with status %s", refusal.status)
+                # A clock that is far off makes tokens that look expired; the refusal tells the time.
+                if refusal.headers and "Date" in refusal.headers:
+                    self._set_clock(parsedate_to_datetime(refusal.headers["Date"]).timestamp())
+            except (aiohttp.ClientError, TimeoutError) as error:
+                log.debug("No link to the broker: %s", error)
+            self._channel = None
+            await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+
+    def _set_clock(self, cluster_now: float) -> None:
+        parts = self._parts
+        parts.session.clock_skew_s = parts.host.clock_skew_s = cluster_now - time.time()
+        parts.state.touch(parts.host)
+
+    def _receive(self, message: link.FromBroker) -> None:
+        match message:
+            case link.Assign():
+                self._jobs.on_assign(message)
+            case link.Amend():
+                self._jobs.on_amend(message)
+            case link.Forget():
+                self._jobs.on_forget(message.id)
+            case link.Funds():
+                self._parts.cashier.on_funds(message)
+                self._jobs.floor.clear()
+            case link.Clock():
+                self._set_clock(message.now)
+            case link.Members():
+                self._parts.host.members = {member.name: member for member in message.members}
+                self._parts.state.save(self._parts.host)

@@ -1,0 +1,60 @@
+"""Slots made ahead of need, each with a process waiting in it, and their removal after use."""
+
+import asyncio
+import secrets
+from collections import deque
+from collections.abc import Sequence
+from signal import SIGKILL
+
+from tycoon_hostagent.drivers.base import Driver
+from tycoon_hostagent.keeper.protocol import Prepare
+from tycoon_hostagent.keeper_link import KeeperLink
+
+_SPARES = 2
+_REFILL_DELAY_S = 0.005
+"""Long enough that forking the next spare does not compete with the job that has just taken one."""
+
+
+class Slots:
+    def __init__(self, driver: Driver, keeper: KeeperLink, cpus: Sequence[int]) -> None:
+        self._driver = driver
+        self._keeper = keeper
+        self._cpus = list(cpus)
+        self._spares: deque[Prepare] = deque()
+        self._refill: asyncio.TimerHandle | None = None
+
+    def take(self) -> Prepare:
+        self._refill = self._refill or asyncio.get_running_loop().call_later(_REFILL_DELAY_S, self.fill)
+        return self._spares.popleft() if self._spares else self._make()
+
+    def fill(self) -> None:
+        self._refill = None
+        while len(self._spares) < _SPARES:
+            self._spares.append(self._make())
+            self._keeper.send(self._spares[-1])
+
+    def abandon_spares(self) -> None:
+        """Their processes went with the keeper's connection."""
+        if self._refill:
+            self._refill.cancel()
+        self._refill = None
+        self._spares.clear()
+
+    def _make(self) -> Prepare:
+        slot = f"slot-{secrets.token_hex(6)}"
+        return Prepare(slot, self._driver.create(slot), self._cpus)
+
+    async def vacate(self, slot: str) -> None:
+        """Wait until no process is left in the slot."""
+        pause_s = 0.001
+        while self._driver.pids(slot):
+            await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 2, 0.05)
+
+    async def destroy(self, slot: str) -> None:
+        """Kill what is in the slot, again and again in case it forks, until the slot can be removed."""
+        pause_s = 0.001
+        while not self._driver.remove(slot):
+            self._driver.signal(slot, SIGKILL)
+            await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 2, 1)

@@ -1,0 +1,125 @@
+"""The agent's state on disk, in SQLite: enough for a restarted agent to adopt its jobs and settle for them.
+
+A commit survives the agent's death but not always a power cut. That is enough, because a reboot changes
+the epoch, after which the broker sends no old job again, and a lost charge is lost to the host alone.
+"""
+
+import logging
+import secrets
+import sqlite3
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tycoon_core.errors import InvalidInput
+from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.jobs import State
+from tycoon_core.messages.link import Status, Terms
+from tycoon_hostagent.purse import Purse
+
+FORMAT = 1
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Outcome(msgspec.Struct):
+    state: State
+    reason: str | None
+    detail: str | None
+
+
+class JobState(msgspec.Struct):
+    terms: Terms
+    status: Status
+    slot: str
+    keeper_lineage: str
+    metered_at: float
+    """On the monotonic clock, which runs on through a restart of the agent."""
+    cpu_ns: int = 0
+    progress_s: float = 0.0
+    stop: Outcome | None = None
+    """Set once the agent has begun to stop the job, with the outcome that it will report."""
+
+
+class HostState(msgspec.Struct):
+    identity: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
+    boot: str = ""
+    driver: str = ""
+    driver_roots: list[str] = []
+    clock_skew_s: float = 0.0
+    members: dict[str, Member] = {}
+
+
+Saved = JobState | Purse | HostState
+
+
+class StateFile:
+    def __init__(self, path: Path) -> None:
+        path.touch(mode=0o600)
+        self._db = sqlite3.connect(path)
+        stored = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if stored not in (0, FORMAT):
+            raise InvalidInput(
+                f"{path} has format {stored}, and this Tycoon reads format {FORMAT}.",
+                "Upgrade Tycoon.",
+                code="bad_format",
+            )
+        self._db.executescript(
+            f"""
+            PRAGMA locking_mode = EXCLUSIVE;
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = NORMAL;
+            PRAGMA user_version = {FORMAT};
+            CREATE TABLE IF NOT EXISTS state (kind, key, value, PRIMARY KEY (kind, key));
+            """
+        )
+        self._unsaved: dict[tuple[str, int | str], Saved | None] = {}
+        self._failing = False
+
+    def load(self, kind: type[T]) -> list[T]:
+        rows = self._db.execute("SELECT value FROM state WHERE kind = ? ORDER BY key", (_KINDS[kind],))
+        return [msgspec.msgpack.decode(value, type=kind) for (value,) in rows]
+
+    def touch(self, *items: Saved) -> None:
+        """Include these in the next commit."""
+        self._unsaved.update((_key(item), item) for item in items)
+
+    def save(self, *items: Saved) -> bool:
+        self.touch(*items)
+        return self.commit()
+
+    def delete(self, item: Saved) -> None:
+        self._unsaved[_key(item)] = None
+
+    def commit(self) -> bool:
+        """Store all changes in one transaction. On a full disk say so, and keep them for the next try."""
+        try:
+            with self._db:
+                for key, item in self._unsaved.items():
+                    if item is None:
+                        self._db.execute("DELETE FROM state WHERE kind = ? AND key = ?", key)
+                    else:
+                        self._db.execute(
+                            "REPLACE INTO state VALUES (?, ?, ?)", (*key, msgspec.msgpack.encode(item))
+                        )
+        except sqlite3.OperationalError as error:
+            if not self._failing:
+                log.error("Cannot store the agent's state: %s", error)
+            self._failing = True
+            return False
+        self._failing = False
+        self._unsaved.clear()
+        return True
+
+    def close(self) -> None:
+        self.commit()
+        self._db.close()
+
+
+_KINDS: dict[type, str] = {JobState: "job", Purse: "purse", HostState: "host"}
+
+
+def _key(item: Saved) -> tuple[str, int | str]:
+    key = item.terms.id if isinstance(item, JobState) else item.account if isinstance(item, Purse) else ""
+    return _KINDS[type(item)], key
