@@ -85,7 +85,7 @@ class Auditor:
 
     def _check_head(self, stored: Snapshot, bank_key: bytes) -> None:
         try:
-            head = stored.head and verify(stored.head, Receipt, bank_key)
+            head = verify(stored.head, Receipt, bank_key) if stored.head else None
         except Forbidden:
             head = None
         if head is None:

@@ -16,8 +16,6 @@ from tycoon_core.service.tasks import Supervisor
 from tycoon_core.service.web import Api
 from tycoon_core.signing import Key
 
-PRINCIPAL = "service:broker"
-
 
 class BrokerConfig(NamedTuple):
     cluster: str
@@ -27,7 +25,7 @@ class BrokerConfig(NamedTuple):
 
 
 async def serve(config: BrokerConfig, listener: socket.socket, tasks: Supervisor) -> None:
-    session = Session(config.cluster, PRINCIPAL, config.key, {tokens.BANK: config.bank_url})
+    session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, {tokens.BANK: config.bank_url})
     store = Store(config.redis_url, config.cluster, tokens.BROKER)
     await store.open(FORMAT)
     tasks.start(store.run())

@@ -24,7 +24,7 @@ def _blocking(
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._transport.run(operation(self._operations, *args, **kwargs))
 
-    return method  # type: ignore[return-value]
+    return method
 
 
 def _awaiting(
@@ -34,7 +34,7 @@ def _awaiting(
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._transport.run(operation(self._operations, *args, **kwargs))
 
-    return method  # type: ignore[return-value]
+    return method
 
 
 class _BaseClient:

@@ -87,7 +87,7 @@ class Operations:
     def wait(
         self, job_id: int, timeout: float | None = None, *, until: Literal["started", "finished"] = "finished"
     ) -> Steps[JobInfo]:
-        """Wait for a job to end (or to start). After `timeout` seconds raise TimeoutError; the job goes on."""
+        """Wait for a job to end (or to start). After `timeout` seconds, raise TimeoutError."""
         if timeout is not None and not timeout >= 0:
             raise InvalidInput(f"A timeout is 0 seconds or more, not {timeout!r}.")
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)

@@ -4,7 +4,7 @@ import codecs
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import URGENCIES, Urgency
@@ -42,8 +42,8 @@ class Options(Size, total=False):
 
 
 def check_options(options: Mapping[str, object], known: type[Size]) -> None:
-    if unknown := options.keys() - known.__optional_keys__:
-        choices = ", ".join(sorted(known.__optional_keys__))
+    if unknown := options.keys() - known.__annotations__:
+        choices = ", ".join(sorted(known.__annotations__))
         raise TypeError(f"unknown option {min(unknown)!r}; the options are {choices}")
 
 
@@ -133,7 +133,7 @@ def _urgency(text: str) -> Urgency:
     level = text.strip().lower()
     if level not in URGENCIES:
         raise InvalidInput(f"{text!r} is not an urgency.", f"Choose one of {', '.join(URGENCIES)}.")
-    return cast(Urgency, level)
+    return level
 
 
 def _text(word: Word) -> OsText:

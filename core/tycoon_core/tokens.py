@@ -10,6 +10,7 @@ from tycoon_core.units import format_duration
 
 BANK = "bank"
 BROKER = "broker"
+BROKER_PRINCIPAL = "service:broker"
 DEFAULT_LIFE_S = 900
 MAX_LIFE_S = 86400
 _CLOCK_SLACK_S = 900

@@ -38,7 +38,7 @@ def parse_size(text: str) -> int:
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise InvalidInput(f"{text!r} is not a size with a unit.", "Write it like 512M or 24G.")
-    return round(float(match[1]) * 1024 ** "bkmgt".index(match[2] or "b"))
+    return round(float(match[1]) * (1 << 10 * "bkmgt".index(match[2] or "b")))
 
 
 def parse_duration(text: str) -> float:

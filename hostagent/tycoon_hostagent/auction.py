@@ -41,7 +41,7 @@ class Bidder:
         return min(self.cpus, self.demand)
 
     def speed(self, used_cores: float) -> float:
-        """The part of the time that counts as running at full speed. Sleep does; waiting for a core does not."""
+        """The part of the time that counts as full speed. Sleep does; waiting for a core does not."""
         return 1 - max(0.0, self.wanted - used_cores) / max(self.wanted, min(self.cpus, 1))
 
 

@@ -42,7 +42,7 @@ class KeeperLink:
                         yield message
             self._writer = None
             writer.close()
-            if child and await asyncio.to_thread(child.wait) and not greeted:
+            if child is not None and await asyncio.to_thread(child.wait) != 0 and not greeted:
                 raise ChildProcessError("The job keeper could not start; its error is above.")
 
     def _connect(self) -> tuple[socket.socket, subprocess.Popen[bytes] | None]:

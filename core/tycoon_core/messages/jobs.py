@@ -71,7 +71,7 @@ class JobSpec(Needs, kw_only=True):
     script: bytes | None = None
     name: str | None = None
     cwd: OsText | None = None
-    env: dict[str, OsText] = {}
+    env: dict[str, OsText] = msgspec.field(default_factory=dict)
     umask: Annotated[int, msgspec.Meta(ge=0, le=0o777)] = 0o077
     urgency: Urgency | None = None
     budget: float | None = None

@@ -105,7 +105,7 @@ class Api:
                 caller = await self._authenticate(token.strip())
                 if caller.role not in roles:
                     raise Forbidden(
-                        f"This needs the role {' or '.join(roles)}, and {caller.name} has the role {caller.role}."
+                        f"This needs the role {' or '.join(roles)}; {caller.name} has the role {caller.role}."
                     )
                 return await answer(Call(caller, request))
             except TycoonError as error:

@@ -17,7 +17,7 @@ def open_driver(
     choice: str, group: str, earlier_roots: Sequence[str], cores: int
 ) -> tuple[Driver, dict[str, str]]:
     """The named driver, or with `auto` the best that works here; and why better ones were passed over."""
-    passed_over = {}
+    passed_over: dict[str, str] = {}
     for name in DRIVERS if choice == "auto" else [choice]:
         try:
             return DRIVERS[name](group, earlier_roots, cores), passed_over

@@ -123,7 +123,7 @@ def _find_user(program: Program) -> pwd.struct_passwd:
     try:
         user = pwd.getpwnam(program.unix_user)
     except KeyError:
-        detail = f"The account {program.account} runs as the Unix user {program.unix_user!r}, whom this host lacks."
+        detail = f"The account {program.account} needs the Unix user {program.unix_user!r}, unknown here."
         raise _Refused(f"{detail} {fix}", declined=True) from None
     if os.geteuid() not in (0, user.pw_uid):
         detail = f"This host's agent is not root, so it cannot run jobs as {program.unix_user}."

@@ -1,0 +1,1 @@
+"""The `tycoon` command: the only place that wires the services together."""

@@ -1,0 +1,1 @@
+"""A cluster on this machine: its settings, its Redis and its processes."""

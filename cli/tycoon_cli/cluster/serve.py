@@ -1,0 +1,81 @@
+"""Runs one service in the foreground, in the home, on a listening socket that it inherits."""
+
+import asyncio
+import contextlib
+import logging
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Coroutine
+from typing import Any
+
+import uvloop
+
+from tycoon.home import Home
+from tycoon_cli.cluster import settings
+from tycoon_core.errors import TycoonError
+from tycoon_core.messages.accounts import Member
+from tycoon_core.service.tasks import Supervisor
+from tycoon_core.tokens import BROKER_PRINCIPAL
+
+
+def _service(name: str, listener: socket.socket, tasks: Supervisor) -> Coroutine[Any, Any, None]:
+    """Each service is imported only by its own process."""
+    home = Home(".")
+    local = settings.load(home)
+    assert local
+    redis_url = local.redis_url or f"unix:///proc/self/cwd/{settings.REDIS_SOCKET}"
+    if name == "bank":
+        from tycoon_bank import service as bank
+
+        founders = [
+            Member(local.admin, "admin", local.admin_key, local.admin),
+            Member(BROKER_PRINCIPAL, "broker", local.key("broker").public),
+            Member(local.audience("agent"), "host", local.key("agent").public),
+        ]
+        return bank.serve(
+            bank.BankConfig(local.cluster, local.key(name), redis_url, founders), listener, tasks
+        )
+    if name == "broker":
+        from tycoon_broker import service as broker
+
+        return broker.serve(
+            broker.BrokerConfig(local.cluster, local.key(name), redis_url, local.url("bank")), listener, tasks
+        )
+    from tycoon_hostagent import parts
+    from tycoon_hostagent import service as agent
+
+    config = parts.AgentConfig(
+        cluster=local.cluster,
+        name=local.host,
+        key=local.key(name),
+        bank_key=local.key("bank").public,
+        folder=home.path / "agent",
+        url=local.url(name),
+        broker_url=local.url("broker"),
+        bank_url=local.url("bank"),
+        cores=local.cpus,
+        driver=local.driver,
+        labels=local.labels,
+    )
+    return agent.serve(config, listener, tasks)
+
+
+async def _run(name: str, listener: socket.socket) -> None:
+    tasks, main = Supervisor(), asyncio.current_task()
+    assert main
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await tasks.watch(_service(name, listener, tasks))
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    if sys.argv[1] != "agent":  # Jobs inherit the agent's limits.
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        uvloop.run(_run(sys.argv[1], socket.socket(fileno=int(sys.argv[2]))))
+    except TycoonError as refusal:
+        sys.exit(str(refusal))

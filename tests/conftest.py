@@ -1,0 +1,31 @@
+"""Fixtures: real clusters, each of which must pass its audit and leave nothing behind."""
+
+import pytest
+from harness import running_cluster
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    """One core, for tests that neither stop services nor leave jobs running."""
+    with running_cluster("--cpus", "1") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    yield shared_cluster
+    shared_cluster.cancel_all()
+    assert shared_cluster.client().audit().problems == []
+
+
+@pytest.fixture
+def market(cluster):
+    """The administrator's client."""
+    return cluster.client()
+
+
+@pytest.fixture
+def own_cluster():
+    """For tests that kill things."""
+    with running_cluster("--cpus", "1") as cluster:
+        yield cluster

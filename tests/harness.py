@@ -1,0 +1,111 @@
+"""Starts real clusters through the real command, and reads the kernel's own figures."""
+
+import contextlib
+import getpass
+import itertools
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import tycoon
+
+TYCOON = str(Path(sys.executable).with_name("tycoon"))
+BUSY = ["sh", "-c", "while :; do :; done"]
+_numbers = itertools.count()
+
+
+def eventually(condition, timeout_s=15):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def kill(pid):
+    with open(os.pidfd_open(pid), "rb") as process:
+        os.kill(pid, signal.SIGKILL)
+        assert select.select([process], [], [], 10)[0]
+
+
+class Cluster:
+    def __init__(self, home):
+        self.home = Path(home)
+        self.env = {**os.environ, "TYCOON_HOME": str(home)}
+        self._clients = {}
+
+    def cli(self, *words, check=True, env=None, **options):
+        """Run the command; stdout and stderr come back as bytes."""
+        done = subprocess.run(
+            [TYCOON, *words], env=self.env | (env or {}), capture_output=True, check=False, **options
+        )
+        assert not check or done.returncode == 0, done.stderr.decode(errors="replace")
+        return done
+
+    def client(self, account=None):
+        if account not in self._clients:
+            self._clients[account] = tycoon.Client(home=self.home, account=account)
+        return self._clients[account]
+
+    def user(self, **settings):
+        """The client of a new account, which by default runs as the Unix user of the tests."""
+        name = f"user{next(_numbers)}"
+        self.client().add_account(name, **{"unix_user": getpass.getuser(), **settings})
+        return self.client(name)
+
+    def service(self, name):
+        """Its pid and url."""
+        services = json.loads(self.cli("status", "--json", check=False).stdout)["services"]
+        return next(service for service in services if service["name"] == name)
+
+    def kill(self, *names):
+        for name in names:
+            kill(self.service(name)["pid"])
+
+    def cancel_all(self):
+        admin = self.client()
+        jobs = admin.jobs(everyone=True, finished=0)
+        for wait in (False, True):
+            for job in reversed(jobs):
+                admin.cancel(job.id, wait=wait)
+
+    def processes(self):
+        """Pids of everything that runs in this home: services and the keeper."""
+        found = []
+        for link in Path("/proc").glob("[0-9]*/cwd"):
+            with contextlib.suppress(OSError):
+                if link.readlink().is_relative_to(self.home):
+                    found.append(int(link.parent.name))
+        return found
+
+
+@contextlib.contextmanager
+def running_cluster(*options, env=None):
+    with tempfile.TemporaryDirectory(prefix="tycoon-test-") as home:
+        cluster = Cluster(home)
+        cluster.cli("up", "--port", "0", *options, env=env)
+        try:
+            yield cluster
+            cluster.cli("up")
+            assert cluster.client().audit().problems == []
+        finally:
+            cluster.cli("down", "--force")
+            for client in cluster._clients.values():
+                client.close()
+        assert cluster.processes() == []
+        for log in cluster.home.glob("run/*.log"):
+            assert "Traceback" not in log.read_text(), log.read_text()
