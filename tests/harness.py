@@ -42,6 +42,30 @@ def kill(pid):
         assert select.select([process], [], [], 10)[0]
 
 
+def spinner(processes):
+    """A command that keeps this many processes busy."""
+    return ["sh", "-c", "while :; do :; done & " * (processes - 1) + "while :; do :; done"]
+
+
+def family(pid):
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(member for child in children for member in family(int(child)))]
+
+
+def watch_cores(jobs, seconds):
+    """The cores that each job gets from now on, by the CPU clocks of its processes."""
+    families = [family(job.wait(until="started").pid) for job in jobs]
+
+    def read():
+        # The id of a process's CPU clock, as clock_getcpuclockid(3) makes it.
+        return [sum(time.clock_gettime(~pid << 3 | 2) for pid in pids) for pids in families], time.monotonic()
+
+    before, start = read()
+    time.sleep(seconds)
+    after, end = read()
+    return [(new - old) / (end - start) for old, new in zip(before, after, strict=True)]
+
+
 class Cluster:
     def __init__(self, home):
         self.home = Path(home)
