@@ -1,0 +1,146 @@
+"""run and submit. An interrupted `run` stops its job, or says that it could not."""
+
+import argparse
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tycoon import Client, Job
+from tycoon.submission import Options
+from tycoon_cli import arguments, display, outcomes
+from tycoon_cli.relay import relay
+from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
+from tycoon_core.market import URGENCIES
+from tycoon_core.money import format_credits
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def submit_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND [ARG...]\n       %(prog)s [options] SCRIPT [ARG...]"
+    add = parser.add_argument
+    add("--urgency", metavar="LEVEL", help=f"{', '.join(URGENCIES)} (default: normal); instead of --bid")
+    arguments.add_size(parser)
+    add("--budget", type=arguments.number("budget"), metavar="CREDITS", help="the most to pay in all")
+    add("--env", type=_variable, action="append", metavar="K=V", help="set a variable; may be repeated")
+    add("--name", help="what everyone sees in `tycoon jobs`")
+    add("--cwd", metavar="FOLDER", help="where to run (default: here)")
+    add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+run_options = submit_options
+
+
+def submit(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        job = _start(client, args).first_info
+    print(job.id, flush=True)
+    budget = "" if job.budget is None else f", with a budget of {format_credits(job.budget)} credits"
+    state = f"; {outcomes.state_words(job)}" if job.reason else ""
+    display.note(
+        f"Job {job.id}: {outcomes.size_words(job)}, bidding {outcomes.bid_words(job)}{budget}{state}."
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    with Client(account=args.account) as client:
+        with _signals_held():
+            job = _start(client, args)
+            _cancel_on_signal(job)
+        if job.first_info.reason in ("outbid", "no_host"):
+            outcomes.note_state(job.first_info)
+        if job.first_info.reason == "outbid":
+            display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon quote`.")
+        try:
+            relay(job.output(follow=True))
+            info = job.wait()
+        except OSError:
+            job.cancel()
+            raise
+        except TycoonError as error:
+            hint = f"Job {job.id} may still run: see `tycoon show {job.id}`. {error.hint}"
+            raise TycoonError(error.detail, hint.rstrip()) from None
+    if info.state != "succeeded" and info.reason != "exit_code":
+        outcomes.note_state(info)
+    return outcomes.exit_code(info)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Put signals off: a job whose id has not come back yet could not be cancelled."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _cancel_on_signal(job: Job) -> None:
+    """The first signal cancels, and the job's last output still arrives. A second stops the wait."""
+
+    def handle_with(handler: "signal._HANDLER") -> None:
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, handler)
+
+    def cancel(*_: object) -> None:
+        with _signals_held():
+            handle_with(signal.default_int_handler)
+            try:
+                info = job.cancel(wait=False)
+            except TycoonError as error:
+                raise Unavailable(
+                    f"Job {job.id} could not be cancelled. {error.detail}", error.hint
+                ) from None
+        if info.reason == "host_unreachable":
+            outcomes.note_state(info)
+            raise KeyboardInterrupt
+
+    handle_with(cancel)
+
+
+def _start(client: Client, args: argparse.Namespace) -> Job:
+    words, script = args.words, None
+    if words[:1] == ["--"]:
+        words = words[1:]
+    elif words and _is_script(words[0]):
+        script, *words = words
+        if ours := [word for word in words if word.partition("=")[0] in _option_names(args)]:
+            display.note(f"{ours[0]} goes to the script. Tycoon's own options come before {script}.")
+    if not words and script is None:
+        raise InvalidInput("There is no command to run.", "Put it after `--`, as in `-- make -j4`.")
+    options = Options(
+        **arguments.size(args),
+        urgency=args.urgency,
+        budget=args.budget,
+        env=dict(args.env or ()),
+        name=args.name,
+        cwd=args.cwd,
+        script=script,
+    )
+    return client.submit(words, **options)
+
+
+def _option_names(args: argparse.Namespace) -> set[str]:
+    return {f"--{name}" for name in vars(args).keys() - {"words", "account"}}
+
+
+def _is_script(path: str) -> bool:
+    if not os.path.isfile(path):
+        # A pipe, such as /dev/stdin, can be read only once, so it is not looked into.
+        return os.path.exists(path) and not os.path.isdir(path)
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) != b"\x7fELF"
+    except OSError:
+        return not os.access(path, os.X_OK)
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InvalidInput(
+            f"--env takes NAME=VALUE, not {text!r}.", "Exported variables are passed on anyway."
+        )
+    return name, value

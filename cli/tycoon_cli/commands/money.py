@@ -1,0 +1,112 @@
+"""balance, transfer, statement and audit: the bank."""
+
+import argparse
+
+from tycoon import Client
+from tycoon_cli import arguments, display, exits
+from tycoon_core.messages.accounts import AccountInfo, StatementLine
+from tycoon_core.money import format_credits
+from tycoon_core.text import printable
+
+
+def print_balance(account: AccountInfo) -> None:
+    held = f", of which {format_credits(account.held)} are set aside at hosts" if account.held else ""
+    income, cap = format_credits(account.income), format_credits(account.savings_cap)
+    display.print_fields(
+        {
+            "Account": f"{account.name} ({account.role})",
+            "Unix user": account.unix_user,
+            "Balance": f"{format_credits(account.balance)} credits{held}",
+            "Income": f"{income} credits/h, up to a balance of {cap}",
+        }
+    )
+
+
+def balance_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="ACCOUNT", help="another account (administrators)")
+    display.add_json(parser)
+
+
+def balance(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        account = client.balance(args.name)
+    (display.print_json if args.json else print_balance)(account)
+
+
+def transfer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("to", metavar="TO", help="an account")
+    parser.add_argument("credits", type=arguments.number("amount"), metavar="CREDITS", help="how many")
+    parser.add_argument("--memo", default="", metavar="TEXT", help="shown in both statements")
+    parser.add_argument("--id", metavar="KEY", help="a transfer repeated with the same key applies once")
+    display.add_json(parser)
+
+
+def transfer(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        done = client.transfer(args.to, args.credits, memo=args.memo, idempotency_key=args.id)
+    if args.json:
+        display.print_json(done)
+    else:
+        print(f"{done.sender} gave {_exact(done.credits)} credits to {done.to} (journal entry {done.entry}).")
+
+
+def _exact(credits: float) -> str:
+    return f"{credits:,.6f}".rstrip("0").rstrip(".")
+
+
+def statement_options(parser: argparse.ArgumentParser) -> None:
+    balance_options(parser)
+    parser.add_argument("--limit", type=int, default=50, metavar="N", help="lines (default: %(default)s)")
+
+
+def statement(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        report = client.statement(args.name, limit=args.limit)
+    if args.json:
+        display.print_json(report)
+        return
+    rows = [[display.local_time(line.at), _signed(line.credits), _subject(line)] for line in report.lines]
+    if report.earlier:
+        rows.insert(0, ["", _signed(report.earlier), "earlier lines (raise --limit to see them)"])
+    rows.append(["", format_credits(report.account.balance), f"balance of {report.account.name}"])
+    display.print_table(["WHEN", "CREDITS", "WHAT"], rows)
+
+
+def _signed(credits: float) -> str:
+    return "+" * (credits > 0) + format_credits(credits)
+
+
+def _subject(line: StatementLine) -> str:
+    subject = {
+        "opening": "opening balance",
+        "income": "income",
+        "job": "jobs" if line.job is None else f"job {line.job}",
+        "transfer": f"transfer {'from' if line.credits > 0 else 'to'} {line.other}",
+    }[line.kind]
+    return f"{subject}: {line.memo}" if line.memo else subject
+
+
+def audit_options(parser: argparse.ArgumentParser) -> None:
+    display.add_json(parser)
+
+
+def audit(args: argparse.Namespace) -> int:
+    with Client(account=args.account) as client:
+        report = client.audit()
+    if args.json:
+        display.print_json(report)
+    else:
+        display.print_fields(
+            {
+                "Journal entries": f"{report.entries:,}",
+                "Accounts": f"{report.accounts:,}",
+                "Issued": f"{format_credits(report.issued)} credits",
+                "In accounts": f"{format_credits(report.in_accounts)} credits",
+                "Set aside at hosts": f"{format_credits(report.held)} credits",
+                "In the treasury": f"{format_credits(report.treasury)} credits",
+            }
+        )
+        for problem in report.problems:
+            print(f"Problem: {printable(problem)}")
+        print("The books balance." if report.ok else "The audit failed.")
+    return 0 if report.ok else exits.FAILED

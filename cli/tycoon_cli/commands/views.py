@@ -1,0 +1,98 @@
+"""jobs and show: what each job bids, beside what that buys and what the kernel gave."""
+
+import argparse
+import shlex
+import time
+
+from tycoon import Client, JobInfo
+from tycoon_cli import arguments, display, outcomes
+from tycoon_core.money import format_credits
+from tycoon_core.text import printable
+from tycoon_core.units import format_duration
+
+_NAME_CHARS = 24
+_HEADERS = ("ID", "NAME", "OWNER", "CPUS", "BID cr/h", "PAID cores", "MEASURED", "SPENT cr", "TIME", "STATE")
+
+
+def jobs_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-a", "--all", action="store_true", help="everyone's jobs")
+    add("--limit", type=int, default=1000, metavar="N", help="unfinished jobs to list (default: %(default)s)")
+    add("--finished", type=int, default=20, metavar="N", help="ended jobs to list (default: %(default)s)")
+    display.add_json(parser)
+
+
+def jobs(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        listed = client.jobs(everyone=args.all, limit=args.limit, finished=args.finished)
+    if args.json:
+        display.print_json(listed)
+    elif listed:
+        display.print_table(_HEADERS, map(_row, listed))
+    else:
+        print("There are no jobs." if args.all else "You have no jobs. `tycoon jobs --all` lists everyone's.")
+    ended = sum(job.finished for job in listed)
+    if len(listed) - ended >= args.limit:
+        display.note(f"The list stops at {args.limit:,} unfinished; raise --limit for any more.")
+    if ended >= args.finished > 0:
+        display.note(f"The list stops at the last {ended:,} that ended; raise --finished for any more.")
+
+
+def _row(job: JobInfo) -> list[str]:
+    running = job.state == "running"
+    return [
+        str(job.id),
+        job.name if len(job.name) <= _NAME_CHARS else f"{job.name[: _NAME_CHARS - 3]}...",
+        job.owner,
+        f"{job.cpus:g}",
+        format_credits(job.bid),
+        f"{job.paid_cores:.2f}" if running else "-",
+        f"{job.measured_cores:.2f}" if running else "-",
+        format_credits(job.spent),
+        _run_time(job) or "-",
+        outcomes.state_words(job),
+    ]
+
+
+def _run_time(job: JobInfo) -> str | None:
+    if job.started_at is None:
+        return None
+    return format_duration(max(0, (job.ended_at or time.time()) - job.started_at))
+
+
+def show_options(parser: argparse.ArgumentParser) -> None:
+    arguments.add_job(parser)
+    display.add_json(parser)
+
+
+def show(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        job = client.show(args.job)
+    if args.json:
+        display.print_json(job)
+        return
+    running = job.state == "running"
+    budget = "" if job.budget is None else f" of a budget of {format_credits(job.budget)}"
+    times = {"Submitted": job.submitted_at, "Started": job.started_at, "Ended": job.ended_at}
+    run_time = _run_time(job)
+    display.print_fields(
+        {
+            "Job": f"{job.id} ({job.name})",
+            "Owner": job.owner,
+            "State": outcomes.state_words(job),
+            "Why": job.detail,
+            "Exit code": None if job.exit_code is None else str(job.exit_code),
+            "Command": shlex.join(map(printable, job.command or ())),
+            "Folder": printable(job.cwd or ""),
+            "Host": f"{job.host}, pid {job.pid}" if running and job.pid else job.host,
+            "Size": outcomes.size_words(job),
+            "Bid": outcomes.bid_words(job),
+            "Share": f"{job.paid_cores:.2f} cores paid, {job.measured_cores:.2f} measured"
+            if running
+            else None,
+            "Paying": f"{format_credits(job.paying)} credits/h" if running else None,
+            "Spent": f"{format_credits(job.spent)} credits{budget}",
+            "Time": run_time and f"{run_time}, using {format_duration(job.cpu_s)} of CPU",
+            **{label: display.local_time(at) for label, at in times.items() if at},
+        }
+    )

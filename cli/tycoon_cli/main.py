@@ -1,0 +1,127 @@
+"""Picks the command and turns refusals into messages. Only the chosen command's module is imported."""
+
+import argparse
+import importlib
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from tycoon_cli import display, exits
+from tycoon_core import __version__
+from tycoon_core.errors import TycoonError
+from tycoon_core.text import printable
+
+_GROUPS = {
+    "Jobs": {
+        "run": ("launch", "Run a command, stream its output and exit with its code"),
+        "submit": ("launch", "Start a command or a script and print the job's id"),
+        "bid": ("jobs", "Change what a job bids, at once"),
+        "jobs": ("views", "List jobs with their bids and shares"),
+        "show": ("views", "Show one job in full"),
+        "logs": ("jobs", "Print a job's output"),
+        "wait": ("jobs", "Wait for jobs to end and exit with their code"),
+        "cancel": ("jobs", "Stop jobs and all their processes"),
+    },
+    "Market": {
+        "quote": ("market", "Show what each urgency would buy now"),
+        "hosts": ("market", "List hosts with their prices"),
+    },
+    "Money": {
+        "balance": ("money", "Show your credits and income"),
+        "transfer": ("money", "Give credits to another account"),
+        "statement": ("money", "List what you earned and spent"),
+        "audit": ("money", "Recompute every balance from the journal"),
+    },
+    "Accounts": {
+        "account": ("accounts", "Add, change, list, export or import accounts"),
+        "token": ("accounts", "Print a bearer token for the REST API"),
+    },
+    "This machine": {
+        "up": ("cluster", "Start a cluster in the background"),
+        "down": ("cluster", "Stop it"),
+        "status": ("cluster", "Show its services"),
+        "doctor": ("cluster", "Check that this machine can run it"),
+        "demo": ("demo", "Watch three accounts compete in a throwaway cluster"),
+    },
+}
+_COMMANDS = {name: entry for group in _GROUPS.values() for name, entry in group.items()}
+
+
+class _Parser(argparse.ArgumentParser):
+    """Takes `--as` at every level, and no abbreviations, which a new option would break."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        # Otherwise `-1e3` and `-5G` pass for unknown options, and never reach the check that explains them.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
+        self.add_argument(
+            "--as", dest="account", metavar="NAME", default=argparse.SUPPRESS, help="use this saved identity"
+        )
+
+    def error(self, message: str) -> NoReturn:
+        display.note(f"{self.prog}: {message}")
+        display.note(f"See `{self.prog} --help`.")
+        sys.exit(exits.TYCOON_FAILED if self.prog == "tycoon run" else exits.USAGE)
+
+
+def _overview() -> str:
+    lines = ["usage: tycoon [--as NAME] COMMAND [options]", "", "Share CPUs by bidding for them."]
+    for title, group in _GROUPS.items():
+        lines += ["", f"{title}:", *(f"  {name:<11}{summary}" for name, (_, summary) in group.items())]
+    return "\n".join(
+        [*lines, "", "`tycoon COMMAND --help` lists its options; `--version` prints the version."]
+    )
+
+
+def _split(words: list[str]) -> tuple[str, list[str]]:
+    """The command's name, and the words for its parser."""
+    first = words[0] if words else ""
+    at = 2 if first == "--as" else int(first.startswith("--as="))
+    name, rest = words[at] if at < len(words) else "--help", words[:at] + words[at + 1 :]
+    if name == "help":
+        return (words[at + 1], ["--help"]) if words[at + 1 :] else ("--help", [])
+    return name, rest
+
+
+def _unknown(name: str) -> int:
+    import difflib
+
+    near = difflib.get_close_matches(name, _COMMANDS, n=1)
+    display.note(f"tycoon: {name!r} is not a command.")
+    display.note(f"Did you mean `tycoon {near[0]}`?" if near else "See `tycoon --help`.")
+    return exits.USAGE
+
+
+def _dispatch(name: str, words: list[str]) -> int:
+    if name in ("-h", "--help", "--version"):
+        print(f"tycoon {__version__}" if name == "--version" else _overview())
+        return 0
+    if name not in _COMMANDS:
+        return _unknown(name)
+    module_name, summary = _COMMANDS[name]
+    module = importlib.import_module(f"tycoon_cli.commands.{module_name}")
+    parser = _Parser(prog=f"tycoon {name}", description=f"{summary}.")
+    getattr(module, f"{name}_options")(parser)
+    return getattr(module, name)(parser.parse_args(words, argparse.Namespace(account=None))) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, words = _split(list(sys.argv[1:] if argv is None else argv))
+    try:
+        code = _dispatch(name, words)
+        print(end="", flush=True)
+        return code
+    except KeyboardInterrupt:
+        return exits.CANCELLED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes stdout once more as it exits.
+        return exits.PIPE_CLOSED
+    except TycoonError as error:
+        display.refusal(error)
+    except OSError as error:
+        display.note(f"tycoon: {error}")
+    except UnicodeEncodeError as error:
+        display.note(f"tycoon: '{printable(error.object[:80])}' is not valid {error.encoding} text.")
+    return exits.TYCOON_FAILED if name == "run" else exits.FAILED
