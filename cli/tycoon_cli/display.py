@@ -36,7 +36,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Columns that hold only numbers are aligned to the right."""
     columns = []
     for header, *cells in zip(headers, *rows, strict=True):
-        numeric = any(cell.strip("-") for cell in cells) and all(map(_NUMBER.fullmatch, cells))
+        numeric = all(map(_NUMBER.fullmatch, cells))
         texts = [printable(cell) for cell in (header, *cells)]
         width = max(map(_width, texts))
         pads = [" " * (width - _width(text)) for text in texts]

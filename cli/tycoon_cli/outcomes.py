@@ -41,7 +41,8 @@ def bid_words(job: JobInfo) -> str:
 
 
 def note_state(job: JobInfo) -> None:
-    display.note(f"Job {job.id}: {state_words(job)}. {job.detail or ''}".rstrip())
+    words = f"{job.state}. {job.detail}" if job.detail else f"{state_words(job)}."
+    display.note(f"Job {job.id}: {words}")
 
 
 def exit_code(job: JobInfo) -> int:

@@ -1,1 +1,1 @@
-"""A command NAME is two functions: `NAME_options(parser)`, and `NAME(args)`, which may return an exit code."""
+"""A command NAME is `NAME_options(parser)` and `NAME(args)`, which may return an exit code."""

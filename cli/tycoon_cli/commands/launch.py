@@ -2,19 +2,14 @@
 
 import argparse
 import os
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tycoon import Client, Job
-from tycoon.submission import Options
 from tycoon_cli import arguments, display, outcomes
+from tycoon_cli.interrupts import start_cancellable
 from tycoon_cli.relay import relay
-from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
+from tycoon_core.errors import InvalidInput, TycoonError
 from tycoon_core.market import URGENCIES
 from tycoon_core.money import format_credits
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def submit_options(parser: argparse.ArgumentParser) -> None:
@@ -45,9 +40,7 @@ def submit(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with Client(account=args.account) as client:
-        with _signals_held():
-            job = _start(client, args)
-            _cancel_on_signal(job)
+        job = start_cancellable(lambda: _start(client, args))
         if job.first_info.reason in ("outbid", "no_host"):
             outcomes.note_state(job.first_info)
         if job.first_info.reason == "outbid":
@@ -66,40 +59,6 @@ def run(args: argparse.Namespace) -> int:
     return outcomes.exit_code(info)
 
 
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    """Put signals off: a job whose id has not come back yet could not be cancelled."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _cancel_on_signal(job: Job) -> None:
-    """The first signal cancels, and the job's last output still arrives. A second stops the wait."""
-
-    def handle_with(handler: "signal._HANDLER") -> None:
-        for number in _STOP_SIGNALS:
-            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-                signal.signal(number, handler)
-
-    def cancel(*_: object) -> None:
-        with _signals_held():
-            handle_with(signal.default_int_handler)
-            try:
-                info = job.cancel(wait=False)
-            except TycoonError as error:
-                raise Unavailable(
-                    f"Job {job.id} could not be cancelled. {error.detail}", error.hint
-                ) from None
-        if info.reason == "host_unreachable":
-            outcomes.note_state(info)
-            raise KeyboardInterrupt
-
-    handle_with(cancel)
-
-
 def _start(client: Client, args: argparse.Namespace) -> Job:
     words, script = args.words, None
     if words[:1] == ["--"]:
@@ -110,7 +69,8 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
             display.note(f"{ours[0]} goes to the script. Tycoon's own options come before {script}.")
     if not words and script is None:
         raise InvalidInput("There is no command to run.", "Put it after `--`, as in `-- make -j4`.")
-    options = Options(
+    return client.submit(
+        words,
         **arguments.size(args),
         urgency=args.urgency,
         budget=args.budget,
@@ -119,7 +79,6 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
         cwd=args.cwd,
         script=script,
     )
-    return client.submit(words, **options)
 
 
 def _option_names(args: argparse.Namespace) -> set[str]:

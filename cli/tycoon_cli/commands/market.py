@@ -48,7 +48,18 @@ def hosts(args: argparse.Namespace) -> None:
     if args.json:
         display.print_json(listed)
     elif listed:
-        headers = "HOST,STATE,CORES,PAID,MEASURED,JOBS,PRICE cr/core-h,MEMORY,DRIVER,LABELS".split(",")
+        headers = [
+            "HOST",
+            "STATE",
+            "CORES",
+            "PAID",
+            "MEASURED",
+            "JOBS",
+            "PRICE cr/core-h",
+            "MEMORY",
+            "DRIVER",
+            "LABELS",
+        ]
         display.print_table(headers, map(_host_row, listed))
     else:
         print("No host has joined. See `tycoon status`.")
@@ -65,5 +76,5 @@ def _host_row(host: HostInfo) -> list[str]:
         format_credits(host.price),
         format_size(host.mem_bytes),
         host.driver,
-        ",".join(f"{key}={value}" for key, value in sorted(host.labels.items())) or "-",
+        ",".join(f"{key}={value}" for key, value in sorted(host.labels.items())),
     ]

@@ -101,7 +101,7 @@ def audit(args: argparse.Namespace) -> int:
                 "Journal entries": f"{report.entries:,}",
                 "Accounts": f"{report.accounts:,}",
                 "Issued": f"{format_credits(report.issued)} credits",
-                "In accounts": f"{format_credits(report.in_accounts)} credits",
+                "Available in accounts": f"{format_credits(report.in_accounts)} credits",
                 "Set aside at hosts": f"{format_credits(report.held)} credits",
                 "In the treasury": f"{format_credits(report.treasury)} credits",
             }

@@ -80,7 +80,7 @@ def show(args: argparse.Namespace) -> None:
             "Job": f"{job.id} ({job.name})",
             "Owner": job.owner,
             "State": outcomes.state_words(job),
-            "Why": job.detail,
+            "Detail": job.detail,
             "Exit code": None if job.exit_code is None else str(job.exit_code),
             "Command": shlex.join(map(printable, job.command or ())),
             "Folder": printable(job.cwd or ""),

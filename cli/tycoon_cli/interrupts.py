@@ -1,0 +1,47 @@
+"""Turns the first stop signal into a cancel, whenever it lands. The second ends the command."""
+
+import signal
+import time
+from collections.abc import Callable
+
+from tycoon import Job
+from tycoon_cli import display, outcomes
+from tycoon_core.errors import TycoonError
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_REPEAT_S = 0.5
+"""Signals this close together count as one: timeout(1) and a closing terminal both send two."""
+
+
+def start_cancellable(start: Callable[[], Job]) -> Job:
+    """Start a job that a signal cancels. The caller goes on, and so sees the job's last output."""
+    job: Job | None = None
+    signalled_at: float | None = None
+
+    def on_signal(*_: object) -> None:
+        nonlocal signalled_at
+        if signalled_at is None:
+            signalled_at = time.monotonic()
+            if job is not None:
+                _cancel(job)
+        elif time.monotonic() - signalled_at > _REPEAT_S:
+            display.note("No longer waiting. `tycoon jobs` shows whether the job has stopped.")
+            raise KeyboardInterrupt
+
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, on_signal)
+    job = start()
+    if signalled_at is not None:
+        _cancel(job)
+    return job
+
+
+def _cancel(job: Job) -> None:
+    try:
+        info = job.cancel(wait=False)
+    except TycoonError as error:
+        raise TycoonError(f"Job {job.id} could not be cancelled. {error.detail}", error.hint) from None
+    if info.reason == "host_unreachable":
+        outcomes.note_state(info)
+        raise KeyboardInterrupt
