@@ -130,7 +130,9 @@ class Ledger:
         """Called before a balance moves, so that the savings cap is judged on the balance that held."""
         account = self.person(name)
         due, account.income_carry = self._income_due(account, now)
-        account.paid_until_us = _us(now)
+        # When the clock steps back, time already paid for is not paid again. A clock that was far ahead
+        # paid no more than the savings cap, so it delays income by no more than the usual cap's worth.
+        account.paid_until_us = min(max(account.paid_until_us, _us(now)), _us(now + SAVINGS_HOURS * HOUR_S))
         if due:
             self._post(Entry("income", now, name, [(MINT, -due), (name, due)]))
 
