@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TypedDict
@@ -19,6 +20,7 @@ _NOT_INHERITED = frozenset(
     # The host sets these for the user that the job runs as, and for the job itself.
     b"HOME USER LOGNAME PWD OLDPWD TYCOON_JOB_ID TYCOON_TASK_ID TYCOON_ATTEMPT TYCOON_CPUS".split()
 )
+_UMASK_LOCK = threading.Lock()
 
 
 class Size(TypedDict, total=False):
@@ -77,15 +79,13 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
     script, name, urgency = options.get("script"), options.get("name"), options.get("urgency")
     env = _inherited_env() if options.get("inherit_env", True) else {}
     env.update((key, _text(value)) for key, value in (options.get("env") or {}).items())
-    umask = os.umask(0o077)
-    os.umask(umask)
     return JobSpec(
         command=[_text(word) for word in (command if script is None else (script, *command))],
         script=None if script is None else read_script(script),
         name=name if name is None or isinstance(_text(name), str) else printable(_text(name)),
         cwd=_working_folder(options.get("cwd")),
         env=env,
-        umask=umask,
+        umask=_umask(),
         cpus=needs.cpus,
         mem_bytes=needs.mem_bytes,
         time_s=needs.time_s,
@@ -147,6 +147,14 @@ def _working_folder(cwd: Word | None) -> OsText:
         return _text(os.path.abspath(os.fsencode(cwd or ".")))
     except FileNotFoundError:
         raise InvalidInput("The current folder no longer exists.", "Change to one that does.") from None
+
+
+def _umask() -> int:
+    # Reading the mask means setting it, so two threads could each take the other's stand-in for the real one.
+    with _UMASK_LOCK:
+        umask = os.umask(0o077)
+        os.umask(umask)
+    return umask
 
 
 def _inherited_env() -> dict[str, OsText]:
