@@ -81,15 +81,16 @@ class JobRoutes:
         self._store.check_writable()
         self._dispatcher.on_bid(job, request)
         revision = record.terms.bid.revision
-        await self._store.commit()
+
+        def confirmed() -> bool:
+            return job.host_revision >= revision
+
         await job.changes.until(
-            lambda: (
-                job.host_revision >= revision
-                or record.status.finished
-                or record.host not in self._dispatcher.links
-            ),
+            lambda: confirmed() or record.status.finished or record.host not in self._dispatcher.links,
             _HOST_CONFIRMS_S,
         )
+        if not confirmed():  # A host keeps the bids that it has confirmed, and reports them again.
+            await self._store.commit()
         return self._view(call, job)
 
     async def _cancel(self, call: Call, _: None) -> JobInfo:

@@ -2,19 +2,22 @@
 
 import http.client
 import os
+import socket
 import time
 from collections import defaultdict
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from tycoon.session import NoResponse, Pause, Request, Response, Steps
 
 T = TypeVar("T")
+_CONNECT_S = 5
 
 
 class Transport:
     def __init__(self) -> None:
         # Keyed by process too: a forked child must not read its parent's replies.
-        self._idle: defaultdict[tuple[int, str], list[http.client.HTTPConnection]] = defaultdict(list)
+        self._idle: defaultdict[tuple[int, str], list[socket.socket]] = defaultdict(list)
 
     def run(self, steps: Steps[T]) -> T:
         answer: Response | NoResponse | None = None
@@ -31,26 +34,31 @@ class Transport:
                 answer = self._exchange(step)
 
     def _exchange(self, request: Request) -> Response | NoResponse:
-        idle = self._idle[os.getpid(), request.url]
+        idle, address = self._idle[os.getpid(), request.url], urlsplit(request.url)
+        body = request.body or b""
+        headers = {"Host": address.netloc, "Content-Length": len(body), **request.headers}
+        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         try:
             connection = idle.pop()
         except IndexError:
-            connection = http.client.HTTPConnection(request.url.removeprefix("http://"), timeout=5)
-        sent = False
+            try:
+                connection = socket.create_connection((address.hostname, address.port or 80), _CONNECT_S)
+            except OSError as error:
+                return NoResponse(error.strerror or str(error), sent=False)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
-            if connection.sock is None:
-                connection.connect()
-            connection.sock.settimeout(request.timeout_s)
-            sent = True
-            connection.request(request.method, request.path, request.body, request.headers)
-            reply = connection.getresponse()
-            response = Response(reply.status, reply.read())
+            connection.settimeout(request.timeout_s)
+            # One write: HTTPConnection sends the head and the body apart, which wakes the service twice.
+            connection.sendall(f"{request.method} {request.path} HTTP/1.1\r\n{head}\r\n".encode() + body)
+            with http.client.HTTPResponse(connection) as reply:
+                reply.begin()
+                response = Response(reply.status, reply.read())
         except BaseException as error:
             connection.close()
             if not isinstance(error, OSError | http.client.HTTPException):
                 raise
             self.close()  # The other idle connections are most likely dead too.
-            return NoResponse(getattr(error, "strerror", None) or str(error), sent)
+            return NoResponse(getattr(error, "strerror", None) or str(error), sent=True)
         idle.append(connection)
         return response
 

@@ -13,6 +13,10 @@ class Document(msgspec.Struct, tag_field="format"):
     """Subclasses set a tag such as `tycoon.identity.v1`; a document with another tag is refused."""
 
 
+class _Stamped(msgspec.Struct):
+    format: str
+
+
 D = TypeVar("D", bound=Document)
 
 
@@ -22,7 +26,9 @@ def dump_document(document: Document) -> bytes:
 
 def parse_document(data: bytes, kind: type[D], source: object) -> D:
     try:
-        return msgspec.json.decode(data.decode("utf-8-sig"), type=kind)
+        text = data.decode("utf-8-sig")
+        msgspec.json.decode(text, type=_Stamped)
+        return msgspec.json.decode(text, type=kind)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(
             f"{source} is not in the format {kind.__struct_config__.tag}: {error}.",

@@ -28,6 +28,12 @@ class Signed(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     signature: bytes
 
 
+class _Typed(msgspec.Struct):
+    """msgspec checks a tag that is there, but does not miss one that is not."""
+
+    type: str
+
+
 S = TypeVar("S", bound=Signable)
 
 
@@ -51,6 +57,7 @@ class Key:
 def peek(signed: Signed, kind: type[S]) -> S:
     """Read a message without checking who signed it: to learn whose key to check it with."""
     try:
+        msgspec.msgpack.decode(signed.payload, type=_Typed)
         return msgspec.msgpack.decode(signed.payload, type=kind)
     except (ValueError, RecursionError) as error:
         raise Forbidden(f"This is not a {kind.__name__.lower()}: {error}.", code="malformed") from None

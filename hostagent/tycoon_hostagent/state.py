@@ -71,7 +71,7 @@ class StateFile:
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
             PRAGMA user_version = {FORMAT};
-            CREATE TABLE IF NOT EXISTS state (kind, key, value, PRIMARY KEY (kind, key));
+            CREATE TABLE IF NOT EXISTS state (kind, key, value, PRIMARY KEY (kind, key)) WITHOUT ROWID;
             """
         )
         self._unsaved: dict[tuple[str, int | str], Saved | None] = {}

@@ -159,7 +159,8 @@ def _listen(
 def _publish(home: Home, local: Settings) -> None:
     settings.save(home, local)
     urls = {local.audience(service): local.url(service) for service in LISTENERS}
-    home.save_addresses(Addresses(local.cluster, local.admin, urls))
+    default = home.addresses().default_account if home.addresses_path.exists() else local.admin
+    home.save_addresses(Addresses(local.cluster, default, urls))
 
 
 def _await_ready(home: Home, local: Settings, children: Mapping[str, subprocess.Popen[bytes]]) -> None:

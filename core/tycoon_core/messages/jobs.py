@@ -101,7 +101,8 @@ class JobInfo(msgspec.Struct, kw_only=True):
     """A job as it stands. Money is in credits and rates are per hour; times are Unix seconds.
 
     `reason` is a stable code for why the job waits, is held back or ended; `detail` says it in words.
-    `paid_cores` is what the bid buys now, and `measured_cores` what the kernel lately gave. Only the
+    `wanted_cores` is what the job is trying to use, `paid_cores` what its bid buys of that, and
+    `measured_cores` what the kernel lately gave. Only the
     owner and administrators see `command`, `cwd` and `detail`.
     """
 
@@ -122,6 +123,7 @@ class JobInfo(msgspec.Struct, kw_only=True):
     budget: float | None = None
     spent: float = 0.0
     paying: float = 0.0
+    wanted_cores: float = 0.0
     paid_cores: float = 0.0
     measured_cores: float = 0.0
     cpu_s: float = 0.0

@@ -118,6 +118,7 @@ def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> 
         budget=None if terms.budget_micros is None else to_credits(terms.budget_micros),
         spent=to_credits(status.spent_micros),
         paying=to_credits(status.paying_micros),
+        wanted_cores=round(status.wanted_cores, 4),
         paid_cores=round(status.paid_cores, 4),
         measured_cores=round(status.measured_cores, 4),
         cpu_s=round(status.cpu_s, 3),

@@ -6,6 +6,7 @@ writer, or a Redis that has lost writes, stop the service instead of corrupting 
 """
 
 import asyncio
+import contextlib
 import logging
 import secrets
 from collections import Counter, deque
@@ -74,6 +75,24 @@ async def check_durable(client: redis.Redis) -> None:
         raise InvalidInput("This Redis is a replica.", "Give the primary's URL.", code="unsafe_redis")
 
 
+class _KeyFilter:
+    """Says of most new idempotency keys that they are new, which spares a request one trip to Redis."""
+
+    _BITS = 1 << 24
+
+    def __init__(self) -> None:
+        self._bits = bytearray(self._BITS // 8)
+        self.complete = False
+
+    def add(self, key: str) -> None:
+        byte, bit = divmod(hash(key) % self._BITS, 8)
+        self._bits[byte] |= 1 << bit
+
+    def may_hold(self, key: str) -> bool:
+        byte, bit = divmod(hash(key) % self._BITS, 8)
+        return not self.complete or bool(self._bits[byte] >> bit & 1)
+
+
 class Store:
     def __init__(self, url: str, cluster: str, service: str) -> None:
         self.redis = connect(url)
@@ -86,6 +105,7 @@ class Store:
         self._changes = Changes()
         self._recent: dict[str, bytes] = {}
         self._lookups: Counter[str] = Counter()
+        self._used_keys = _KeyFilter()
         self._dirty = asyncio.Event()
 
     def key(self, name: str) -> str:
@@ -153,7 +173,7 @@ class Store:
         """Run `decide` at most once for a key and commit; a repeat gets the first result again."""
         # A key stays in memory until it is on disk and no lookup that might have missed it is under way.
         stored = None
-        if key is not None:
+        if key is not None and self._used_keys.may_hold(key):
             self._lookups[key] += 1
             try:
                 stored = (
@@ -176,14 +196,28 @@ class Store:
             self.check_writable()
             result = decide()
             if key is not None:
+                self._used_keys.add(key)
                 self._recent[key] = msgspec.msgpack.encode((digest, result))
                 self.write("HSET", "once", key, self._recent[key])
         await self.commit()
         return result
 
     async def run(self) -> None:
-        """Flush for ever. Whatever gathers during one sync shares the next."""
-        script = self.redis.register_script(_COMMIT)
+        await asyncio.gather(self._learn_used_keys(), self._flush())
+
+    async def _learn_used_keys(self) -> None:
+        cursor = 0
+        with contextlib.suppress(Unavailable):  # Then every key is looked up.
+            while not self._used_keys.complete:
+                cursor, page = await self.read("HSCAN", "once", cursor, "COUNT", 1000)
+                for key in page:
+                    self._used_keys.add(key.decode())
+                self._used_keys.complete = not cursor
+
+    async def _flush(self) -> None:
+        """Whatever gathers during one sync shares the next."""
+        # A bare connection: the client's pool and retries cost as much as the sync does.
+        connection = self.redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         while True:
             await self._dirty.wait()
             self._dirty.clear()
@@ -192,7 +226,8 @@ class Store:
             fences = (f"{self._writer}:{self._durable}", f"{self._writer}:{reaches}")
             while True:
                 try:
-                    applied = await script([self.key("fence")], (*fences, *batch))
+                    await connection.send_command("EVAL", _COMMIT, 1, self.key("fence"), *fences, *batch)
+                    applied = await connection.read_response()
                     break
                 except RedisError as error:
                     if "WRONGTYPE" in str(error):

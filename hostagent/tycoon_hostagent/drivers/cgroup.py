@@ -12,9 +12,9 @@ from tycoon_hostagent import procfs
 from tycoon_hostagent.drivers.base import Driver, Share, Unsupported
 
 
-def own_group(controller: str | None) -> Path:
-    """This process's group in the v1 hierarchy of `controller`, or with None in the v2 hierarchy."""
-    memberships = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+def own_group(controller: str | None, pid: int | str = "self") -> Path:
+    """A process's group in the v1 hierarchy of `controller`, or with None in the v2 hierarchy."""
+    memberships = (line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
     own = next((Path(path) for _, names, path in memberships if (controller or "") in names.split(",")), None)
     for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
         fields = mount.split()

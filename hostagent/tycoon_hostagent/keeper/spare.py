@@ -1,9 +1,12 @@
-"""A process forked ahead of need. It waits inside its slot, then takes on the job's identity and execs.
+"""A process forked ahead of need. It waits inside its slot, takes on the job's identity, and spawns it.
 
 Forking and entering a cgroup take milliseconds; done early, neither delays a job. The job is inside its
 slot from its first instruction, and inherits no variable, file or signal setting from the services.
+The spare then exits, which makes the job the keeper's child. An exec would instead have the job wait
+while the kernel takes this interpreter's memory apart.
 """
 
+import contextlib
 import errno
 import gc
 import os
@@ -20,6 +23,9 @@ from tycoon_hostagent.keeper.protocol import Failure, Prepare, Program
 _CONTROL, _ORDERS = 3, 4
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
+_REHEARSAL = msgspec.msgpack.encode(
+    Program("", "", [b"true"], None, {b"NAME%d" % size: bytes(size) for size in range(64)}, b"/", 0)
+)
 _decode_program = msgspec.msgpack.Decoder(Program).decode
 
 
@@ -29,7 +35,7 @@ class _Refused(Exception):
 
 
 class Spare:
-    """The keeper's handle. `control` yields a Failure, or just closes when the exec succeeds."""
+    """The keeper's handle. `control` yields the job's pid or a Failure."""
 
     def __init__(self, place: Prepare) -> None:
         opened: list[int] = []
@@ -67,15 +73,16 @@ def _live(place: Prepare, stdout: int, stderr: int, control: int, orders: int) -
         signal.set_wakeup_fd(-1)
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
-        os.setsid()
         for target, source in {1: stdout, 2: stderr, _CONTROL: control, _ORDERS: orders}.items():
             os.dup2(source, target, inheritable=target < _CONTROL)
         os.closerange(_ORDERS + 1, _FILE_LIMITS[1])
         resource.setrlimit(resource.RLIMIT_NOFILE, _FILE_LIMITS)
         try:
             _enter(place)
+            _rehearse()
             if word := os.read(_CONTROL, 4096):
-                _become(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
+                pid = _spawn(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
+                os.write(_CONTROL, msgspec.msgpack.encode(pid))
         except _Refused as refusal:
             os.write(_CONTROL, msgspec.msgpack.encode(refusal.failure))
         except Exception as error:
@@ -91,7 +98,15 @@ def _enter(place: Prepare) -> None:
     os.sched_setaffinity(0, place.cpus)
 
 
-def _become(program: Program, script_folder: bytes) -> NoReturn:
+def _rehearse() -> None:
+    """Take the page faults of a fresh fork, and load the name services, while nobody is waiting."""
+    _decode_program(_REHEARSAL)
+    with contextlib.suppress(KeyError):
+        user = pwd.getpwuid(os.geteuid())
+        os.getgrouplist(user.pw_name, user.pw_gid)
+
+
+def _spawn(program: Program, script_folder: bytes) -> int:
     user = _find_user(program)
     argv = program.argv
     if program.script is not None:
@@ -113,7 +128,8 @@ def _become(program: Program, script_folder: bytes) -> NoReturn:
         ) from None
     env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
     try:
-        os.execvpe(argv[0], argv, env)
+        os.putenv(b"PATH", env[b"PATH"])  # posix_spawnp searches the caller's.
+        return os.posix_spawnp(argv[0], argv, env, setsid=True)
     except OSError as error:
         raise _Refused(_explain(argv, error)) from None
 
