@@ -84,7 +84,10 @@ def main():
     with running_cluster() as cluster, asyncio.Runner() as loop:
         market, async_market = cluster.client(), tycoon.AsyncClient(home=cluster.home)
         host = market.hosts()[0]
-        broker, at_host = rest(cluster, market, "broker", "broker"), rest(cluster, market, "agent", f"host:{host.name}")
+        broker, at_host = (
+            rest(cluster, market, "broker", "broker"),
+            rest(cluster, market, "agent", f"host:{host.name}"),
+        )
         for sleeper in [market.submit(["sleep", "3600"], bid=1) for _ in range(args.sleepers)]:
             sleeper.wait(until="started")
         print(f"{host.driver}, {host.cores} cores, {args.sleepers} sleeping jobs, {args.rounds} rounds")
@@ -95,11 +98,14 @@ def main():
             market.wait(job_id)
             return float(market.logs(job_id)) - began
 
+        spec = {"command": STAMP, "urgency": "critical", "env": dict(os.environ)}
         starts = {
             "posix_spawn": spawn_floor,
             "Client.submit": lambda: start(lambda: market.submit(STAMP, urgency="critical").id),
-            "AsyncClient.submit": lambda: start(lambda: loop.run(async_market.submit(STAMP, urgency="critical")).id),
-            "POST /v1/jobs": lambda: start(lambda: broker("POST", "/v1/jobs", {"command": STAMP, "bid": 2560})["id"]),
+            "AsyncClient.submit": lambda: start(
+                lambda: loop.run(async_market.submit(STAMP, urgency="critical")).id
+            ),
+            "POST /v1/jobs": lambda: start(lambda: broker("POST", "/v1/jobs", spec)["id"]),
         }
         race("Submit to start, cores free", args.rounds, starts)
 
@@ -120,7 +126,9 @@ def main():
             bids = {
                 "posix_spawn": spawn_floor,
                 "Client.set_bid": lambda: rebid(lambda rate: market.set_bid(job.id, rate)),
-                "AsyncClient.set_bid": lambda: rebid(lambda rate: loop.run(async_market.set_bid(job.id, rate))),
+                "AsyncClient.set_bid": lambda: rebid(
+                    lambda rate: loop.run(async_market.set_bid(job.id, rate))
+                ),
                 "PUT at the broker": lambda: rebid(lambda rate: broker("PUT", path, {"bid": rate})),
                 "PUT at the host": lambda: rebid(lambda rate: at_host("PUT", path, {"bid": rate})),
             }
@@ -129,7 +137,9 @@ def main():
             rival.cancel()
 
         def command(*words):
-            return lambda: timed(lambda: subprocess.run(words, env=cluster.env, capture_output=True, check=True))
+            return lambda: timed(
+                lambda: subprocess.run(words, env=cluster.env, capture_output=True, check=True)
+            )
 
         idle = str(market.submit(["sleep", "3600"]).id)
         commands = {

@@ -23,6 +23,8 @@ from tycoon_hostagent.state import JobState, Outcome
 
 STOP_GRACE_S = 5
 _TRUST_S = 1
+_START_REPORT_DELAY_S = 0.003
+"""Bookkeeping keeps off the cores while a job loads, and a job that is over by then is reported once."""
 _DRAIN_S = 1
 """How long output may keep coming after the main process has exited, say from a `tee`."""
 _LAST_OUTPUT_S = 10
@@ -81,7 +83,6 @@ class Jobs:
         )
         job.trusted_until = now + _TRUST_S * assign.solvent
         self.floor.enter(job)
-        self.floor.clear()
         self._follow(job)
 
     def on_amend(self, amend: link.Amend) -> None:
@@ -145,8 +146,14 @@ class Jobs:
             if status.state == "pending":
                 status.state, status.pid, status.started_at = "running", fate.pid, self._parts.session.now()
                 self._state.touch(job.state)
-                self.report([job])
+                self._tasks.start(self._report_start(job))
         job.changes.notify()
+
+    async def _report_start(self, job: HostJob) -> None:
+        await asyncio.sleep(_START_REPORT_DELAY_S)
+        if not job.state.status.finished:
+            self._state.commit()  # Or a restarted agent would take the job to start when it finds it.
+            self.report([job])
 
     def on_wrote(self, job_id: int) -> None:
         if job := self.known.get(job_id):
@@ -166,6 +173,7 @@ class Jobs:
 
     async def _see_through(self, job: HostJob) -> None:
         state = job.state
+        self.floor.clear()  # Here rather than at the launch, whose message leaves only when that handler ends.
         await job.changes.until(lambda: job.over or (state.stop and state.status.pid), None)
         if state.stop and not job.lost:
             self.floor.clear()

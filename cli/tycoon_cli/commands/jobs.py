@@ -11,8 +11,6 @@ from tycoon_core.market import URGENCIES
 from tycoon_core.money import format_credits
 from tycoon_core.units import format_cores, parse_duration
 
-_IDLE_CORES = 0.01
-
 
 def bid_options(parser: argparse.ArgumentParser) -> None:
     arguments.add_job(parser)
@@ -30,11 +28,8 @@ def bid(args: argparse.Namespace) -> None:
         display.print_json(job)
     elif job.reason == "host_unreachable":
         print(f"Job {job.id} will bid {outcomes.bid_words(job)} once its host is reachable again.")
-    elif job.state == "running" and job.bid and not job.reason and job.paid_cores < _IDLE_CORES:
-        print(
-            f"Job {job.id} bids {outcomes.bid_words(job)}. That now buys under {_IDLE_CORES} cores: "
-            "the job is idle, or far outbid. `tycoon quote` shows what a busy job would get."
-        )
+    elif job.state == "running" and not job.wanted_cores:
+        print(f"Job {job.id} bids {outcomes.bid_words(job)}. It is asleep, and pays nothing until it wakes.")
     elif job.state == "running":
         print(
             f"Job {job.id} bids {outcomes.bid_words(job)}. That now buys {job.paid_cores:.2f} of its "

@@ -1,0 +1,39 @@
+# Every target does its own set-up, in .venv. Redis is fetched on first use if it is not on PATH.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench loadtest clean
+
+demo: .venv/installed
+	$(BIN)/tycoon demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python loadtests/latency.py
+	$(BIN)/python loadtests/shares.py
+	$(BIN)/python loadtests/shares.py --driver duty-cycle
+
+loadtest: .venv/installed-dev
+	$(BIN)/locust -f loadtests/locustfile.py --headless --only-summary -u 50 -r 25 -t 20s
+
+clean:
+	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed
