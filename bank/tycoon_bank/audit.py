@@ -6,11 +6,8 @@ import msgspec
 
 from tycoon_bank.journal import Snapshot, chain
 from tycoon_bank.ledger import MINT, TREASURY, Entry, held_book
-from tycoon_core.errors import Forbidden
 from tycoon_core.messages.accounts import PEOPLE, AuditReport, Member
-from tycoon_core.messages.settlement import Receipt
 from tycoon_core.money import to_credits
-from tycoon_core.signing import verify
 
 _MAX_PROBLEMS = 20
 
@@ -52,9 +49,14 @@ class Auditor:
         if not self._vouchers[voucher]:
             del self._vouchers[voucher]
 
-    def report(self, stored: Snapshot, bank_key: bytes, acknowledged: int) -> AuditReport:
+    def report(self, stored: Snapshot, acknowledged: int) -> AuditReport:
         """`acknowledged` is how many entries the bank knows it had written before the snapshot."""
-        self._check_head(stored, bank_key)
+        for problem in stored.damage:
+            self._fault(problem)
+        if stored.head and (stored.head.entry, stored.head.digest) != (self._entries, self._digest):
+            self._fault(
+                "The journal is not the one that the bank signed: an entry was changed, added or removed."
+            )
         if self._entries < acknowledged:
             self._fault(f"The journal has {self._entries} entries, but the bank has written {acknowledged}.")
         ledger = stored.ledger
@@ -82,18 +84,6 @@ class Auditor:
             treasury=to_credits(self._books[TREASURY]),
             problems=self._problems,
         )
-
-    def _check_head(self, stored: Snapshot, bank_key: bytes) -> None:
-        try:
-            head = verify(stored.head, Receipt, bank_key) if stored.head else None
-        except Forbidden:
-            head = None
-        if head is None:
-            self._fault("The journal's head is not signed by the bank.")
-        elif (head.entry, head.digest) != (self._entries, self._digest):
-            self._fault(
-                "The journal is not the one that the bank signed: an entry was changed, added or removed."
-            )
 
     def _fault(self, problem: str) -> None:
         if len(self._problems) < _MAX_PROBLEMS:

@@ -4,17 +4,20 @@ Nobody without the bank's key can alter, drop or add an entry and still pass the
 """
 
 import hashlib
-from collections.abc import AsyncIterator
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from tycoon_bank import statements
 from tycoon_bank.ledger import Account, Hold, Ledger
+from tycoon_core.errors import Conflict, Forbidden
 from tycoon_core.messages.settlement import Receipt
 from tycoon_core.service.store import Store
-from tycoon_core.signing import Key, Signed, peek
+from tycoon_core.signing import Key, Signed, verify
 
+T = TypeVar("T")
 FORMAT = 1
 _PAGE = 500
 _SNAPSHOT = """
@@ -26,27 +29,44 @@ _decode = msgspec.msgpack.decode
 
 
 class Snapshot(NamedTuple):
-    """What Redis held at one instant."""
+    """What Redis held at one instant. Whatever cannot be trusted is left out, and named in `damage`."""
 
     ledger: Ledger
-    head: Signed | None
+    head: Receipt | None
     length: int
+    damage: list[str]
 
 
 def chain(previous_digest: bytes, entry: bytes) -> bytes:
     return hashlib.sha256(previous_digest + entry).digest()
 
 
-async def read_snapshot(store: Store) -> Snapshot:
+async def read_snapshot(store: Store, bank_key: bytes) -> Snapshot:
     keys = ["accounts", "books", "holds", "head", "journal"]
-    *hashes, head, length = await store.read_script(_SNAPSHOT, keys)
-    accounts, books, holds = (zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True) for flat in hashes)
+    accounts, books, holds, signed_head, length = await store.read_script(_SNAPSHOT, keys)
+    damage = []
+
+    def parse(what: str, flat: list[bytes], read: Callable[[bytes], T]) -> dict[str, T]:
+        values = {}
+        for name, data in zip(flat[::2], flat[1::2], strict=True):
+            try:
+                values[name.decode()] = read(data)
+            except (ValueError, RecursionError):
+                damage.append(f"The stored {what} {name.decode(errors='replace')!r} is unreadable.")
+        return values
+
     ledger = Ledger(
-        {name: _decode(data, type=Account) for name, data in accounts},
-        {name: int(micros) for name, micros in books},
-        {name: _decode(data, type=Hold) for name, data in holds},
+        parse("account", accounts, partial(_decode, type=Account)),
+        parse("balance", books, int),
+        parse("voucher", holds, partial(_decode, type=Hold)),
     )
-    return Snapshot(ledger, _decode(head, type=Signed) if head else None, length)
+    head = None
+    if signed_head or length or accounts:
+        try:
+            head = verify(_decode(signed_head, type=Signed), Receipt, bank_key)
+        except (ValueError, Forbidden):
+            damage.append("The journal's head is not signed by the bank.")
+    return Snapshot(ledger, head, length, damage)
 
 
 async def read_entries(store: Store, length: int) -> AsyncIterator[list[bytes]]:
@@ -56,10 +76,12 @@ async def read_entries(store: Store, length: int) -> AsyncIterator[list[bytes]]:
 
 class Journal:
     def __init__(self, store: Store, key: Key, snapshot: Snapshot) -> None:
+        if snapshot.damage:  # To go on would put the bank's signature on someone else's work.
+            raise Conflict(snapshot.damage[0], "Restore Redis's data from a backup.", code="damaged_books")
         self.ledger = snapshot.ledger
         self._store = store
         self._key = key
-        head = snapshot.head and peek(snapshot.head, Receipt)
+        head = snapshot.head
         self.length, self._digest = (head.entry, head.digest) if head else (0, b"")
 
     def record(self, *accounts: str) -> Signed:

@@ -34,7 +34,7 @@ class BankConfig(NamedTuple):
 async def serve(config: BankConfig, listener: socket.socket, tasks: Supervisor) -> None:
     store = Store(config.redis_url, config.cluster, tokens.BANK)
     await store.open(journal.FORMAT)
-    bank = Bank(config, store, await journal.read_snapshot(store))
+    bank = Bank(config, store, await journal.read_snapshot(store, config.key.public))
     tasks.start(store.run())
     tasks.start(bank.expire_vouchers())
     await bank.found()
@@ -155,11 +155,11 @@ class Bank:
         async with self._auditing:
             acknowledged = self._journal.length
             await self._store.commit()
-            snapshot, auditor = await journal.read_snapshot(self._store), Auditor()
+            snapshot, auditor = await journal.read_snapshot(self._store, self._config.key.public), Auditor()
             async for page in journal.read_entries(self._store, snapshot.length):
                 for entry in page:
                     auditor.replay(entry)
-            return auditor.report(snapshot, self._config.key.public, acknowledged)
+            return auditor.report(snapshot, acknowledged)
 
     async def _directory(self, call: Call, query: DirectoryQuery) -> Directory:
         await self._directory_changes.until(lambda: self._directory_version != query.version, query.wait_s)
