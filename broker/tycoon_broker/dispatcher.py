@@ -62,7 +62,9 @@ class Dispatcher:
 
     def check_feasible(self, needs: Needs) -> None:
         if miss := nearest_miss(self.books.values(), needs.cpus, needs.mem_bytes):
-            raise InvalidInput(f"No host could ever run this job. The nearest miss: {miss}.", code="no_host_fits")
+            raise InvalidInput(
+                f"No host could ever run this job. The nearest miss: {miss}.", code="no_host_fits"
+            )
 
     def on_submit(self, owner: str, spec: JobSpec) -> int:
         self.check_feasible(spec)

@@ -105,7 +105,9 @@ class JobRoutes:
         job = await self._records.find(call.job_id)
         record = job.record
         permissions.check_may_manage(call.caller, record.terms, "read the output of")
-        await self._reach(job, jobs.JobQuery(query.wait_s, "started"))
+        if record.status.state == "pending":
+            await self._reach(job, jobs.JobQuery(query.wait_s, "started"))
+            query = OutputQuery(query.offset)  # One call waits once.
         if record.host is None or record.status.state == "pending":
             return OutputPage([], query.offset, more=False, finished=record.status.finished)
         audience = tokens.host_principal(record.host)
@@ -126,6 +128,7 @@ class JobRoutes:
         return chunks(first)
 
     async def _hosts(self, call: Call, _: None) -> list[jobs.HostInfo]:
+        self._store.check_writable()  # No host is up for work while jobs cannot be stored.
         return views.host_views(self._dispatcher)
 
     async def _quote(self, call: Call, needs: jobs.Needs) -> list[jobs.QuoteLine]:

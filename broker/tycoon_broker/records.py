@@ -88,7 +88,8 @@ class Records:
         """Any job. Changing a finished one has no effect."""
         if job := self.live.get(job_id):
             return job
-        if stored := await self.store.read("HGET", "jobs", job_id):
+        # A job submitted during the read would come back as a second copy of a live one.
+        if job_id <= self.last_id and (stored := await self.store.read("HGET", "jobs", job_id)):
             return LiveJob(_decode_job(stored), None)
         raise NotFound(f"There is no job {job_id}.", "`tycoon jobs` lists yours.", code="unknown_job")
 

@@ -206,13 +206,19 @@ class Store:
         await asyncio.gather(self._learn_used_keys(), self._flush())
 
     async def _learn_used_keys(self) -> None:
-        cursor = 0
-        with contextlib.suppress(Unavailable):  # Then every key is looked up.
-            while not self._used_keys.complete:
-                cursor, page = await self.read("HSCAN", "once", cursor, "COUNT", 1000)
-                for key in page:
-                    self._used_keys.add(key.decode())
-                self._used_keys.complete = not cursor
+        """While Redis is away every key is looked up, which refuses a request before it is decided."""
+        while True:
+            cursor = 0
+            with contextlib.suppress(Unavailable):
+                while not self._used_keys.complete:
+                    cursor, page = await self.read("HSCAN", "once", cursor, "COUNT", 1000)
+                    for key in page:
+                        self._used_keys.add(key.decode())
+                    self._used_keys.complete = not cursor
+                while True:  # Nothing is ever pushed: this only notices at once when Redis goes.
+                    await self.read("BLPOP", "nothing", _COMMIT_TIMEOUT_S // 2)
+            self._used_keys.complete = False
+            await asyncio.sleep(1)
 
     async def _flush(self) -> None:
         """Whatever gathers during one sync shares the next."""
