@@ -173,7 +173,7 @@ class Jobs:
 
     async def _see_through(self, job: HostJob) -> None:
         state = job.state
-        self.floor.clear()  # Here rather than at the launch, whose message leaves only when that handler ends.
+        self.floor.clear()  # Not at the launch, whose message leaves only when that handler ends.
         await job.changes.until(lambda: job.over or (state.stop and state.status.pid), None)
         if state.stop and not job.lost:
             self.floor.clear()

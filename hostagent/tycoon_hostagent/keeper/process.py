@@ -28,6 +28,8 @@ from tycoon_hostagent.keeper.spare import Spare
 
 _PR_SET_CHILD_SUBREAPER = 36
 _HANDOVER = Path("keeper.json")
+_SCRIPT_LINK = "script-{}"
+"""Points at a job's script folder, so that the next keeper can clear up after one that was killed."""
 _DISK_RETRY_S = 1
 _FIRST_AGENT_S = 30
 _decode_answer = msgspec.msgpack.Decoder(int | Failure).decode
@@ -57,6 +59,9 @@ class Keeper:
         self._lineage = earlier.lineage or os.urandom(8).hex()
         self._jobs = {fate.job: _Job(msgspec.structs.replace(fate, drained=True)) for fate in earlier.fates}
         write_document(_HANDOVER, Handover(None, earlier.fates))
+        for link in Path().glob(_SCRIPT_LINK.format("*")):
+            shutil.rmtree(link.readlink(), ignore_errors=True)
+            link.unlink()
         self._spares: dict[str, Spare] = {}
         self._running: dict[int, _Job] = {}
         self._stalled: list[tuple[_Job, int, int, bytes]] = []
@@ -156,6 +161,7 @@ class Keeper:
             spare = spare or Spare(launch.place)
             if launch.has_script:
                 job.script_folder = tempfile.mkdtemp(prefix="tycoon-job-", dir="/tmp")
+                os.symlink(job.script_folder, _SCRIPT_LINK.format(launch.job))
             spare.launch(launch.program, job.script_folder)
         except OSError as error:
             if spare:
@@ -246,6 +252,7 @@ class Keeper:
         self._tell(job.fate)
         if job.script_folder:
             shutil.rmtree(job.script_folder, ignore_errors=True)
+            Path(_SCRIPT_LINK.format(job.fate.job)).unlink(missing_ok=True)
 
 
 def main(listener_fd: int) -> None:
