@@ -116,6 +116,14 @@ class Cluster:
                     found.append(int(link.parent.name))
         return found
 
+    def keeper(self):
+        """Its pid. The spares that it forks share its folder, but lead no session."""
+        for pid in self.processes():
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) == pid and Path(f"/proc/{pid}/cwd").samefile(self.home / "agent"):
+                    return pid
+        raise AssertionError("no keeper is running")
+
 
 @contextlib.contextmanager
 def running_cluster(*options, env=None):
