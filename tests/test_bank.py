@@ -85,7 +85,7 @@ def test_concurrent_transfers_never_overdraw(alice, bob):
 def test_refused_transfer_moves_nothing_and_does_not_use_up_its_key(alice, bob):
     refusals = [
         (bob.account, 100.000001, tycoon.InsufficientFunds),
-        ("nobody", 1, tycoon.NotFound),
+        ("no-such-account", 1, tycoon.NotFound),
         (alice.account, 1, tycoon.InvalidInput),
     ]
     for to, credits, refusal in refusals:

@@ -184,7 +184,7 @@ def test_jobs_cancelled_as_they_start_all_end(market):
     for _ in range(15):
         jobs.append(market.submit(["sleep", "600"]))
         jobs[-1].cancel(wait=False)
-    for ended in (job.wait() for job in jobs):
+    for ended in (job.wait(30) for job in jobs):
         assert ended.state == "cancelled"
         assert not (ended.pid and is_alive(ended.pid))
 
