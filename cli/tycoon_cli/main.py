@@ -42,7 +42,7 @@ _GROUPS = {
         "up": ("cluster", "Start a cluster in the background"),
         "down": ("cluster", "Stop it"),
         "status": ("cluster", "Show its services"),
-        "doctor": ("cluster", "Check that this machine can run it"),
+        "doctor": ("doctor", "Check that this machine can run it"),
         "demo": ("demo", "Watch three accounts compete in a throwaway cluster"),
     },
 }
