@@ -179,14 +179,16 @@ def test_what_a_job_leaves_in_the_background_ends_with_it(market):
     assert not is_alive(pid)
 
 
-def test_jobs_cancelled_as_they_start_all_end(market):
-    jobs = []
-    for _ in range(15):
-        jobs.append(market.submit(["sleep", "600"]))
-        jobs[-1].cancel(wait=False)
-    for ended in (job.wait(30) for job in jobs):
-        assert ended.state == "cancelled"
-        assert not (ended.pid and is_alive(ended.pid))
+@pytest.mark.parametrize("driver", ["auto", "duty-cycle"])
+def test_jobs_cancelled_as_they_start_all_end(driver):
+    with running_cluster("--cpus", "1", "--driver", driver) as cluster:
+        jobs = []
+        for _ in range(15):
+            jobs.append(cluster.client().submit(["sleep", "100"]))
+            jobs[-1].cancel(wait=False)
+        for ended in (job.wait(30) for job in jobs):
+            assert ended.state == "cancelled"
+            assert not (ended.pid and is_alive(ended.pid))
 
 
 def test_every_line_written_before_a_cancel_can_be_read(market, tmp_path):
