@@ -285,3 +285,14 @@ def test_async_client_gives_the_same_answers(cluster):
                 await client.job(10**9)
 
     asyncio.run(scenario())
+
+
+def test_a_program_that_dies_with_its_parent_lives(market):
+    jobs = [market.submit(["setpriv", "--pdeathsig", "KILL", "sleep", "0.05"]) for _ in range(10)]
+    assert [job.wait(30).state for job in jobs] == ["succeeded"] * 10
+
+
+def test_a_job_inherits_no_ignored_or_blocked_signal(market):
+    job = market.submit(["grep", "-E", "Sig(Ign|Blk)", "/proc/self/status"])
+    job.wait(30)
+    assert [int(line.split()[1], 16) for line in job.logs().splitlines()] == [0, 0]

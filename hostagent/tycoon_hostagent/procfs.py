@@ -11,6 +11,7 @@ _TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 class Process(NamedTuple):
     pid: int
     state: bytes
+    parent: int
     session: int
     started: int
     """With the pid, this identifies a process even if pids are reused."""
@@ -42,7 +43,14 @@ def process(pid: int) -> Process | None:
     fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     if not fields:
         return None
-    return Process(pid, fields[0], int(fields[3]), int(fields[19]), sum(map(int, fields[11:15])) * _TICK_NS)
+    return Process(
+        pid,
+        fields[0],
+        int(fields[1]),
+        int(fields[3]),
+        int(fields[19]),
+        sum(map(int, fields[11:15])) * _TICK_NS,
+    )
 
 
 def threads(pid: int) -> list[int]:

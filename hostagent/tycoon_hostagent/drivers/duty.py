@@ -12,7 +12,7 @@ from signal import SIGCONT, SIGSTOP
 from tycoon_hostagent import procfs
 from tycoon_hostagent.demand import count_runnable
 from tycoon_hostagent.drivers.base import Driver, Share
-from tycoon_hostagent.drivers.process_tree import ProcessTree
+from tycoon_hostagent.drivers.process_tree import Orphans, ProcessTree
 from tycoon_hostagent.fairness import Turn, choose_runners, clamp, is_rationed, lag_changes
 
 _SLICE_S = 0.025
@@ -40,6 +40,7 @@ class DutyCycle(Driver):
         super().__init__()
         self._cores = cores
         self._slots: dict[str, _Slot] = {}
+        self._orphans: Orphans | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def create(self, slot: str) -> list[str]:
@@ -48,8 +49,10 @@ class DutyCycle(Driver):
 
     def adopt(self, slot: str, job: int, pid: int, keeper_pid: int | None) -> None:
         state = self._slots.setdefault(slot, _Slot())
+        if keeper_pid and not (self._orphans and self._orphans.keeper_pid == keeper_pid):
+            self._orphans = Orphans(keeper_pid)
         if state.tree is None:
-            state.tree = ProcessTree(job, pid, keeper_pid)
+            state.tree = ProcessTree(job, pid, self._orphans if keeper_pid else None)
 
     def slots(self) -> list[str]:
         return list(self._slots)
@@ -97,17 +100,17 @@ class DutyCycle(Driver):
             self._set_stopped(slot, False)
             slot.lag_core_s, slot.counted_ns = 0.0, None
 
-    def _scan(self, slot: str) -> list[procfs.Process]:
+    def _scan(self, slot: str, *, fresh: bool) -> list[procfs.Process]:
         state = self._slots.get(slot)
         if state is None or state.tree is None:
             return []
-        processes = state.tree.scan()
+        processes = state.tree.scan(fresh=fresh)
         if state.stopped:  # A child born just as its parent was stopped has missed the signal.
             procfs.signal_all((process.pid for process in processes if process.state == b"R"), SIGSTOP)
         return processes
 
     def cpu_ns(self, slot: str) -> int:
-        self._scan(slot)
+        self._scan(slot, fresh=False)
         state = self._slots.get(slot)
         return state.tree.cpu_ns if state and state.tree else 0
 
@@ -122,7 +125,9 @@ class DutyCycle(Driver):
 
     def pids(self, slot: str) -> list[int]:
         # A zombie with threads still running has only lost its main thread.
-        return [p.pid for p in self._scan(slot) if p.state != b"Z" or len(procfs.threads(p.pid)) > 1]
+        return [
+            p.pid for p in self._scan(slot, fresh=True) if p.state != b"Z" or len(procfs.threads(p.pid)) > 1
+        ]
 
     def threads(self, slot: str) -> list[int]:
         state = self._slots.get(slot)

@@ -4,38 +4,65 @@ Orphans become the keeper's children. One is the job's if it was seen in the job
 session, or carries the job's id in its environment.
 """
 
+import time
+
 from tycoon_hostagent import procfs
+
+_FRESH_S = 0.02
+
+
+class Orphans:
+    """The keeper's children that lead no job. All jobs share one listing, which can be long."""
+
+    def __init__(self, keeper_pid: int) -> None:
+        self.keeper_pid = keeper_pid
+        self.leaders: set[int] = set()
+        self._pids: set[int] = set()
+        self._listed_at = 0.0
+
+    def pids(self, *, fresh: bool) -> set[int]:
+        if fresh or time.monotonic() - self._listed_at > _FRESH_S:
+            children = set(procfs.children(self.keeper_pid))
+            self.leaders &= children
+            self._pids, self._listed_at = children - self.leaders, time.monotonic()
+        return self._pids
 
 
 class ProcessTree:
-    def __init__(self, job: int, leader: int, keeper_pid: int | None) -> None:
+    def __init__(self, job: int, leader: int, orphans: Orphans | None) -> None:
+        """Without a keeper, only the mark shows that `leader` is still the job's."""
         self._mark = f"TYCOON_JOB_ID={job}".encode()
         self._leader = leader
-        self._keeper_pid = keeper_pid
+        self._orphans = orphans
         self._members: dict[int, int] = {}
         self._strangers: set[int] = set()
         self._cpu_ns = self._departed_ns = self._missing_ns = 0
-        if keeper_pid is None and (process := procfs.process(leader)) and self._marked(leader):
+        if orphans:
+            orphans.leaders.add(leader)
+        process = procfs.process(leader)
+        if process and (process.parent == orphans.keeper_pid if orphans else self._marked(leader)):
             self._members[leader] = process.started
 
     def _marked(self, pid: int) -> bool:
         return self._mark in procfs.read(f"/proc/{pid}/environ").split(b"\0")
 
-    def scan(self) -> list[procfs.Process]:
-        roots = [
-            pid
+    def scan(self, *, fresh: bool = False) -> list[procfs.Process]:
+        """`fresh` also finds a process that was orphaned a moment ago."""
+        known = {
+            pid: process
             for pid, started in self._members.items()
-            if (p := procfs.process(pid)) and p.started == started
+            if (process := procfs.process(pid)) and process.started == started
+        }
+        orphans = self._orphans.pids(fresh=fresh) if self._orphans else set()
+        self._strangers &= orphans
+        for pid in orphans - known.keys() - self._strangers:
+            if (process := procfs.process(pid)) and (process.session == self._leader or self._marked(pid)):
+                known[pid] = process
+            else:
+                self._strangers.add(pid)
+        processes = [
+            process for pid in procfs.descend(known) if (process := known.get(pid) or procfs.process(pid))
         ]
-        kept = procfs.children(self._keeper_pid) if self._keeper_pid else []
-        self._strangers.intersection_update(kept)
-        for pid in kept:
-            if pid not in self._members and pid not in self._strangers and (process := procfs.process(pid)):
-                if self._leader in (pid, process.session) or self._marked(pid):
-                    roots.append(pid)
-                else:
-                    self._strangers.add(pid)
-        processes = [process for pid in procfs.descend(roots) if (process := procfs.process(pid))]
         self._members = {process.pid: process.started for process in processes}
         self._count(sum(process.cpu_ns for process in processes))
         return processes

@@ -13,7 +13,7 @@ SOCKET_NAME = "keeper.sock"
 
 
 class Prepare(msgspec.Struct, tag=True):
-    """Have a process wait in this slot, so that a job has only to be spawned."""
+    """Have a process wait in this slot, so that a job has only to exec."""
 
     slot: str
     entry_files: list[str]

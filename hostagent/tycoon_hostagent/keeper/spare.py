@@ -1,9 +1,9 @@
-"""A process forked ahead of need. It waits inside its slot, takes on the job's identity, and spawns it.
+"""A process forked ahead of need. It waits inside its slot, then takes on the job's identity and execs.
 
 Forking and entering a cgroup take milliseconds; done early, neither delays a job. The job is inside its
 slot from its first instruction, and inherits no variable, file or signal setting from the services.
-The spare then exits, which makes the job the keeper's child. An exec would instead have the job wait
-while the kernel takes this interpreter's memory apart.
+Spawning the job and exiting would be quicker than an exec, but would kill a program that asks to die with
+its parent.
 """
 
 import contextlib
@@ -24,7 +24,9 @@ _CONTROL, _ORDERS = 3, 4
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
 _REHEARSAL = msgspec.msgpack.encode(
-    Program("", "", [b"true"], None, {b"NAME%d" % size: bytes(size) for size in range(64)}, b"/", 0)
+    Program(
+        "", "", [b"-"], None, {b"PATH": b"/dev/null"} | {b"N%d" % n: b"v" * n for n in range(64)}, b"/", 0
+    )
 )
 _decode_program = msgspec.msgpack.Decoder(Program).decode
 
@@ -35,9 +37,9 @@ class _Refused(Exception):
 
 
 class Spare:
-    """The keeper's handle. `control` yields the job's pid or a Failure."""
+    """The keeper's handle. `control` yields a Failure, or just closes when the exec succeeds."""
 
-    def __init__(self, place: Prepare) -> None:
+    def __init__(self, place: Prepare, *, early: bool) -> None:
         opened: list[int] = []
         try:
             opened += os.pipe()
@@ -51,7 +53,7 @@ class Spare:
             raise
         self.stdout, stdout, self.stderr, stderr, self.control, control, self._orders = opened
         if not self.pid:
-            _live(place, stdout, stderr, control, self._orders)
+            _live(place, early, stdout, stderr, control, self._orders)
         for descriptor in (stdout, stderr, control):
             os.close(descriptor)
 
@@ -67,22 +69,23 @@ class Spare:
             os.close(descriptor)
 
 
-def _live(place: Prepare, stdout: int, stderr: int, control: int, orders: int) -> NoReturn:
+def _live(place: Prepare, early: bool, stdout: int, stderr: int, control: int, orders: int) -> NoReturn:
     try:
         gc.disable()
         signal.set_wakeup_fd(-1)
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and an exec would keep that.
             signal.signal(number, signal.SIG_DFL)
+        os.setsid()
         for target, source in {1: stdout, 2: stderr, _CONTROL: control, _ORDERS: orders}.items():
             os.dup2(source, target, inheritable=target < _CONTROL)
         os.closerange(_ORDERS + 1, _FILE_LIMITS[1])
         resource.setrlimit(resource.RLIMIT_NOFILE, _FILE_LIMITS)
         try:
+            if early:
+                _rehearse()  # Outside the slot, so that the job is not charged for it.
             _enter(place)
-            _rehearse()
             if word := os.read(_CONTROL, 4096):
-                pid = _spawn(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
-                os.write(_CONTROL, msgspec.msgpack.encode(pid))
+                _become(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
         except _Refused as refusal:
             os.write(_CONTROL, msgspec.msgpack.encode(refusal.failure))
         except Exception as error:
@@ -100,13 +103,15 @@ def _enter(place: Prepare) -> None:
 
 def _rehearse() -> None:
     """Take the page faults of a fresh fork, and load the name services, while nobody is waiting."""
-    _decode_program(_REHEARSAL)
+    program = _decode_program(_REHEARSAL)
+    with contextlib.suppress(OSError):
+        os.execvpe(program.argv[0], program.argv, program.env)  # No such program can exist.
     with contextlib.suppress(KeyError):
         user = pwd.getpwuid(os.geteuid())
         os.getgrouplist(user.pw_name, user.pw_gid)
 
 
-def _spawn(program: Program, script_folder: bytes) -> int:
+def _become(program: Program, script_folder: bytes) -> NoReturn:
     user = _find_user(program)
     argv = program.argv
     if program.script is not None:
@@ -128,8 +133,7 @@ def _spawn(program: Program, script_folder: bytes) -> int:
         ) from None
     env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
     try:
-        os.putenv(b"PATH", env[b"PATH"])  # posix_spawnp searches the caller's.
-        return os.posix_spawnp(argv[0], argv, env, setsid=True)
+        os.execvpe(argv[0], argv, env)
     except OSError as error:
         raise _Refused(_explain(argv, error)) from None
 
