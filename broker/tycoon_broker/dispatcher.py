@@ -236,7 +236,7 @@ class Dispatcher:
             solvent = (
                 pacing.affordable_micros(self._standing(terms.owner), terms.rate_micros) == terms.rate_micros
             )
-            channel.send(link.Assign(terms, msgspec.msgpack.decode(job.payload, type=link.Payload), solvent))
+            channel.send(link.Assign(terms, msgspec.Raw(job.payload), solvent))
 
     def _amend(self, job: LiveJob) -> None:
         terms = job.record.terms

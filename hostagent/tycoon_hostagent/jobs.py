@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from signal import SIGCONT, SIGTERM
 
+import msgspec
+
 from tycoon_core.messages import link
 from tycoon_core.messages.link import Status
 from tycoon_core.service.tasks import Supervisor
@@ -29,6 +31,7 @@ _DRAIN_S = 1
 """How long output may keep coming after the main process has exited, say from a `tee`."""
 _LAST_OUTPUT_S = 10
 _CLAIM_WAIT_S = 0.5
+_decode_payload = msgspec.msgpack.Decoder(link.Payload).decode
 _CANCELLED = Outcome("cancelled", "cancelled", None)
 
 
@@ -73,12 +76,13 @@ class Jobs:
             self._tasks.start(self._slots.destroy(place.slot))
             return
         self.known[terms.id] = job
+        payload = _decode_payload(assign.payload)
         program = launch.encode_program(
-            terms, assign.payload, self._parts.host.members[terms.owner].unix_user
+            terms, payload, self._parts.host.members[terms.owner].unix_user
         )
         self._keeper.send(
             protocol.Launch(
-                terms.id, place, self.log_path(terms.id), assign.payload.script is not None, program
+                terms.id, place, self.log_path(terms.id), payload.script is not None, program
             )
         )
         job.trusted_until = now + _TRUST_S * assign.solvent

@@ -89,9 +89,9 @@ class JobSpec(Needs, kw_only=True):
             raise InvalidInput(f"A script has at most {MAX_SCRIPT_BYTES >> 20} MiB.")
         if self.cwd is not None and not text_bytes(self.cwd).startswith(b"/"):
             raise InvalidInput(f"The working folder {self.cwd!r} is not an absolute path.")
-        for name in self.env:
-            if not name or "=" in name or "\0" in name:
-                raise InvalidInput(f"{name!r} cannot be the name of an environment variable.")
+        names = "".join(self.env)
+        if "" in self.env or "=" in names or "\0" in names:
+            raise InvalidInput("An environment variable's name cannot be empty, or contain = or a NUL byte.")
         for text in (*self.command, *self.env.values(), self.cwd or ""):
             if "\0" in text if isinstance(text, str) else b"\0" in text.raw:
                 raise InvalidInput("An argument, a variable or the working folder contains a NUL byte.")

@@ -192,10 +192,13 @@ class Payload(msgspec.Struct):
 
 
 class Assign(msgspec.Struct, tag=True):
-    """`solvent`: the account can pay, so the bid counts for the moment that its first voucher takes."""
+    """`payload` is an encoded Payload.
+
+    `solvent`: the account can pay, so the bid counts for the moment that its first voucher takes.
+    """
 
     terms: Terms
-    payload: Payload
+    payload: msgspec.Raw
     solvent: bool
 
 

@@ -224,6 +224,7 @@ class Store:
         """Whatever gathers during one sync shares the next."""
         # A bare connection: the client's pool and retries cost as much as the sync does.
         connection = self.redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
+        connection.socket_timeout = None  # It would start a task for each send; the timeout below does not.
         while True:
             await self._dirty.wait()
             self._dirty.clear()
@@ -232,10 +233,11 @@ class Store:
             fences = (f"{self._writer}:{self._durable}", f"{self._writer}:{reaches}")
             while True:
                 try:
-                    await connection.send_command("EVAL", _COMMIT, 1, self.key("fence"), *fences, *batch)
-                    applied = await connection.read_response()
+                    async with asyncio.timeout(_COMMIT_TIMEOUT_S):
+                        await connection.send_command("EVAL", _COMMIT, 1, self.key("fence"), *fences, *batch)
+                        applied = await connection.read_response()
                     break
-                except RedisError as error:
+                except (RedisError, TimeoutError) as error:
                     if "WRONGTYPE" in str(error):
                         raise
                     if not self._failing:
