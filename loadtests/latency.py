@@ -19,9 +19,8 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from harness import TYCOON, running_cluster, spinner
-
 import tycoon
+from harness import TYCOON, running_cluster, spinner
 from tycoon_hostagent.drivers.cgroup import own_group
 
 STAMP = ["/bin/sh", "-c", "exec date +%s.%N"]

@@ -11,14 +11,14 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+import tycoon
 from harness import running_cluster
 from latency import timed
 
-import tycoon
-
 
 def footprint(cluster, label):
-    pids = cluster.processes()
+    spares = Path(f"/proc/{(keeper := cluster.keeper())}/task/{keeper}/children").read_text().split()
+    pids = {*cluster.processes(), *map(int, spares)}
 
     def cpu_s():
         return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)

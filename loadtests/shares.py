@@ -10,7 +10,6 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from harness import running_cluster, spinner, watch_cores
-
 from tycoon_core.market import clear
 
 WINDOW_S = 5

@@ -1,6 +1,7 @@
 """Fixtures: real clusters, each of which must pass its audit and leave nothing behind."""
 
 import pytest
+
 from harness import running_cluster
 
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness import BUSY, eventually, family, is_alive, running_cluster, spinner, watch_cores
 
 RATE = 3600  # One credit a second.

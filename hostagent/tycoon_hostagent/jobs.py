@@ -77,13 +77,9 @@ class Jobs:
             return
         self.known[terms.id] = job
         payload = _decode_payload(assign.payload)
-        program = launch.encode_program(
-            terms, payload, self._parts.host.members[terms.owner].unix_user
-        )
+        program = launch.encode_program(terms, payload, self._parts.host.members[terms.owner].unix_user)
         self._keeper.send(
-            protocol.Launch(
-                terms.id, place, self.log_path(terms.id), payload.script is not None, program
-            )
+            protocol.Launch(terms.id, place, self.log_path(terms.id), payload.script is not None, program)
         )
         job.trusted_until = now + _TRUST_S * assign.solvent
         self.floor.enter(job)
@@ -133,7 +129,7 @@ class Jobs:
             job.changes.notify()
         for job_id in fates:
             self._keeper.send(protocol.Release(job_id))
-        for slot in set(self._driver.slots()) - {job.state.slot for job in self.unfinished()}:
+        for slot in self._slots.unused({job.state.slot for job in self.unfinished()}):
             self._tasks.start(self._slots.destroy(slot))
         self._state.commit()
         self._slots.fill()
@@ -168,8 +164,7 @@ class Jobs:
         """Let go of the jobs, which run on, and of everything that no job needs."""
         self._slots.abandon_spares()
         await self._keeper.close(expect_exit=not self.unfinished())
-        for slot in set(self._driver.slots()) - {job.state.slot for job in self.unfinished()}:
-            await self._slots.destroy(slot)
+        await self._slots.close({job.state.slot for job in self.unfinished()})
 
     def _follow(self, job: HostJob) -> None:
         self._living.add(job.state.terms.id)

@@ -11,6 +11,8 @@ from tycoon_hostagent.keeper.protocol import Prepare
 from tycoon_hostagent.keeper_link import KeeperLink
 
 _SPARES = 2
+_PARENTS = "parents"
+"""The slot where spares sleep once they have started their jobs."""
 _REFILL_DELAY_S = 0.005
 """Long enough that forking the next spare does not compete with the job that has just taken one."""
 
@@ -20,6 +22,7 @@ class Slots:
         self._driver = driver
         self._keeper = keeper
         self._cpus = list(cpus)
+        self._exit_files = driver.create(_PARENTS)
         self._spares: deque[Prepare] = deque()
         self._refill: asyncio.TimerHandle | None = None
 
@@ -40,9 +43,16 @@ class Slots:
         self._refill = None
         self._spares.clear()
 
+    def unused(self, job_slots: set[str]) -> set[str]:
+        return set(self._driver.slots()) - job_slots - {_PARENTS}
+
+    async def close(self, job_slots: set[str]) -> None:
+        for slot in self.unused(job_slots) | (set() if job_slots else {_PARENTS}):
+            await self.destroy(slot)
+
     def _make(self) -> Prepare:
         slot = f"slot-{secrets.token_hex(6)}"
-        return Prepare(slot, self._driver.create(slot), self._cpus)
+        return Prepare(slot, self._driver.create(slot), self._exit_files, self._cpus)
 
     async def vacate(self, slot: str) -> None:
         """Wait until no process is left in the slot."""

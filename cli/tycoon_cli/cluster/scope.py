@@ -6,7 +6,7 @@ import subprocess
 
 
 def launcher() -> list[str]:
-    """Words that run a command, under the same pid, in a new delegated scope; none if there is no such way."""
+    """Words that run a command, under the same pid, in a new delegated scope, if that can be done."""
     if not (os.path.exists("/sys/fs/cgroup/cgroup.controllers") and shutil.which("systemd-run")):
         return []
     words = ["systemd-run", "--scope", "--quiet", "--collect", "--no-ask-password", "--property=Delegate=yes"]

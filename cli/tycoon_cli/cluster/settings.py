@@ -7,6 +7,8 @@ import secrets
 import socket
 from pathlib import Path
 
+import msgspec
+
 from tycoon.home import Home, Identity
 from tycoon_core import tokens
 from tycoon_core.errors import Conflict
@@ -25,9 +27,9 @@ class Settings(Document, tag="tycoon.local.v1"):
     admin: str
     admin_key: bytes
     secret_keys: dict[str, bytes]
-    ports: dict[str, int] = {}
+    ports: dict[str, int] = msgspec.field(default_factory=dict)
     cpus: int | None = None
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
     driver: str = "auto"
     redis_url: str | None = None
 

@@ -35,9 +35,8 @@ def up(args: argparse.Namespace) -> None:
     local = lifecycle.up(home, lifecycle.Wishes(args.port, args.cpus, labels, args.driver, args.redis))
     with Client(account=local.admin) as client:
         host = next(host for host in client.hosts() if host.name == local.host)
-    print(
-        f"Tycoon is up at {local.url('broker')}: {host.name} sells {format_cores(host.cores)} ({host.driver})."
-    )
+    cores = format_cores(host.cores)
+    print(f"Tycoon is up at {local.url('broker')}: {host.name} sells {cores} ({host.driver}).")
     print("Try: tycoon run -- python3 -c 'print(6*7)'")
 
 
@@ -63,8 +62,9 @@ def down(args: argparse.Namespace) -> None:
             if count := lifecycle.cancel_jobs(home, local):
                 print(f"Cancelled {count} job{'s' * (count > 1)}.")
         elif jobs := lifecycle.running_jobs(home, local):
+            ids = ", ".join(str(job.id) for job in jobs[:10]) + " and more" * (len(jobs) > 10)
             raise Conflict(
-                f"Jobs are still running: {', '.join(str(job.id) for job in jobs[:10])}{', ...' * (len(jobs) > 10)}.",
+                f"Jobs are still running: {ids}.",
                 "Use --force to cancel them, or --keep-jobs to leave them running.",
             )
     lifecycle.down(home)

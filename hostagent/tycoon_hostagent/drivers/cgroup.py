@@ -45,6 +45,9 @@ class CgroupDriver(Driver):
         super().__init__()
         self.roots = roots
         self._weights: dict[str, int] = {}
+        for parent in (os.path.dirname(root) for root in roots):  # First, so that a refusal leaves no group.
+            if not os.access(parent, os.W_OK):
+                raise Unsupported(f"this user cannot make groups in {parent}")
         for root in roots:
             Path(root).mkdir(exist_ok=True)
 

@@ -12,19 +12,26 @@ _FRESH_S = 0.02
 
 
 class Orphans:
-    """The keeper's children that lead no job. All jobs share one listing, which can be long."""
+    """The keeper's children that hold no job. All jobs share one listing, which can be long."""
 
     def __init__(self, keeper_pid: int) -> None:
         self.keeper_pid = keeper_pid
-        self.leaders: set[int] = set()
+        self._holders: set[int] = set()
         self._pids: set[int] = set()
         self._listed_at = 0.0
+
+    def enlist(self, leader: procfs.Process) -> bool:
+        """Whether the keeper holds this job: through its spare or, once that is gone, directly."""
+        line = filter(None, (procfs.process(leader.parent), procfs.process(leader.pid)))
+        held = {process.pid for process in line if process.parent == self.keeper_pid}
+        self._holders |= held
+        return bool(held)
 
     def pids(self, *, fresh: bool) -> set[int]:
         if fresh or time.monotonic() - self._listed_at > _FRESH_S:
             children = set(procfs.children(self.keeper_pid))
-            self.leaders &= children
-            self._pids, self._listed_at = children - self.leaders, time.monotonic()
+            self._holders &= children
+            self._pids, self._listed_at = children - self._holders, time.monotonic()
         return self._pids
 
 
@@ -37,10 +44,8 @@ class ProcessTree:
         self._members: dict[int, int] = {}
         self._strangers: set[int] = set()
         self._cpu_ns = self._departed_ns = self._missing_ns = 0
-        if orphans:
-            orphans.leaders.add(leader)
         process = procfs.process(leader)
-        if process and (process.parent == orphans.keeper_pid if orphans else self._marked(leader)):
+        if process and (orphans.enlist(process) if orphans else self._marked(leader)):
             self._members[leader] = process.started
 
     def _marked(self, pid: int) -> bool:

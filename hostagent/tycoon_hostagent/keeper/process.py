@@ -32,6 +32,7 @@ _SCRIPT_LINK = "script-{}"
 """Points at a job's script folder, so that the next keeper can clear up after one that was killed."""
 _DISK_RETRY_S = 1
 _FIRST_AGENT_S = 30
+_decode_answer = msgspec.msgpack.Decoder(int | Failure).decode
 
 
 class Handover(Document, tag="tycoon.keeper.v1"):
@@ -171,8 +172,8 @@ class Keeper:
             )
             self._end(job, 127, 0)
             return
-        job.fate.pid, job.control, job.pipes = spare.pid, spare.control, {spare.stdout, spare.stderr}
-        self._running[spare.pid] = job
+        job.control, job.pipes = spare.control, {spare.stdout, spare.stderr}
+        os.set_blocking(spare.control, False)
         self._selector.register(spare.control, selectors.EVENT_READ, partial(self._learn_start, job))
         self._listen(job, spare.stdout, logfile.STDOUT)
         self._listen(job, spare.stderr, logfile.STDERR)
@@ -181,15 +182,21 @@ class Keeper:
         if job.control is None:
             return
         try:
-            failure = os.read(job.control, 65536)
+            answer = os.read(job.control, 65536)
+        except BlockingIOError:
+            return
         except ConnectionError:
-            failure = msgspec.msgpack.encode(Failure("The process was killed before it could start the job."))
+            answer = b""
         self._selector.unregister(job.control)
         os.close(job.control)
         job.control = None
-        job.fate.started = not failure
-        job.fate.failure = msgspec.msgpack.decode(failure, type=Failure) if failure else None
-        self._tell(job.fate)
+        result = _decode_answer(answer) if answer else Failure("The process that was to start it was killed.")
+        if isinstance(result, Failure):
+            job.fate.failure = result
+            self._end(job, 127, 0)
+        else:
+            job.fate.pid, job.fate.started, self._running[result] = result, True, job
+            self._tell(job.fate)
 
     def _listen(self, job: _Job, pipe: int, stream: int) -> None:
         self._selector.register(pipe, selectors.EVENT_READ, partial(self._copy, job, pipe, stream))
@@ -230,8 +237,10 @@ class Keeper:
         with contextlib.suppress(ChildProcessError):
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = child
+                if pid not in self._running:  # A quick job can end before its spare's answer is read.
+                    for launching in self._jobs.values():
+                        self._learn_start(launching)
                 if job := self._running.pop(pid, None):
-                    self._learn_start(job)
                     self._end(
                         job, os.waitstatus_to_exitcode(status), round((usage.ru_utime + usage.ru_stime) * 1e9)
                     )
@@ -250,10 +259,6 @@ def main(listener_fd: int) -> None:
     """Run in the agent's state folder, on a socket that the agent has bound and connected to."""
     if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError("cannot become a subreaper")
-    # Jobs must not inherit what `nohup` or a background shell had the services ignore.
-    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
-        if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, signal.SIG_DFL)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     Keeper(socket.socket(fileno=listener_fd)).run()

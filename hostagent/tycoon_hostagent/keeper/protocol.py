@@ -13,10 +13,14 @@ SOCKET_NAME = "keeper.sock"
 
 
 class Prepare(msgspec.Struct, tag=True):
-    """Have a process wait in this slot, so that a job has only to exec."""
+    """Have a process wait in this slot, so that a job has only to be spawned.
+
+    The process enters through `entry_files`, and once the job runs it leaves through `exit_files`.
+    """
 
     slot: str
     entry_files: list[str]
+    exit_files: list[str]
     cpus: list[int]
 
 

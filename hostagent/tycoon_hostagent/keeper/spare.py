@@ -1,9 +1,11 @@
-"""A process forked ahead of need. It waits inside its slot, then takes on the job's identity and execs.
+"""A process forked ahead of need. It waits inside its slot, takes on the job's identity, and spawns it.
 
 Forking and entering a cgroup take milliseconds; done early, neither delays a job. The job is inside its
 slot from its first instruction, and inherits no variable, file or signal setting from the services.
-Spawning the job and exiting would be quicker than an exec, but would kill a program that asks to die with
-its parent.
+
+An exec would have the job wait while the kernel takes this interpreter's memory apart, and an early exit
+would kill a program that asks to die with its parent. So the spare stays, asleep, until the job has ended.
+It never reaps the job: that is left to the keeper, which therefore loses nothing if a spare is killed.
 """
 
 import contextlib
@@ -12,6 +14,7 @@ import gc
 import os
 import pwd
 import resource
+import select
 import signal
 import socket
 from typing import NoReturn
@@ -23,10 +26,10 @@ from tycoon_hostagent.keeper.protocol import Failure, Prepare, Program
 _CONTROL, _ORDERS = 3, 4
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
+_LEAVE_AFTER_MS = 50
+_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 _REHEARSAL = msgspec.msgpack.encode(
-    Program(
-        "", "", [b"-"], None, {b"PATH": b"/dev/null"} | {b"N%d" % n: b"v" * n for n in range(64)}, b"/", 0
-    )
+    Program("", "", [b"-"], None, {b"N%d" % n: b"v" * n for n in range(64)}, b"/", 0)
 )
 _decode_program = msgspec.msgpack.Decoder(Program).decode
 
@@ -37,7 +40,7 @@ class _Refused(Exception):
 
 
 class Spare:
-    """The keeper's handle. `control` yields a Failure, or just closes when the exec succeeds."""
+    """The keeper's handle. `control` yields the job's pid or a Failure."""
 
     def __init__(self, place: Prepare, *, early: bool) -> None:
         opened: list[int] = []
@@ -73,9 +76,7 @@ def _live(place: Prepare, early: bool, stdout: int, stderr: int, control: int, o
     try:
         gc.disable()
         signal.set_wakeup_fd(-1)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and an exec would keep that.
-            signal.signal(number, signal.SIG_DFL)
-        os.setsid()
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         for target, source in {1: stdout, 2: stderr, _CONTROL: control, _ORDERS: orders}.items():
             os.dup2(source, target, inheritable=target < _CONTROL)
         os.closerange(_ORDERS + 1, _FILE_LIMITS[1])
@@ -83,9 +84,13 @@ def _live(place: Prepare, early: bool, stdout: int, stderr: int, control: int, o
         try:
             if early:
                 _rehearse()  # Outside the slot, so that the job is not charged for it.
+            ways_out = [os.open(path, os.O_WRONLY) for path in place.exit_files]  # While still allowed to.
             _enter(place)
             if word := os.read(_CONTROL, 4096):
-                _become(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
+                pid = _spawn(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
+                with contextlib.suppress(ConnectionError):
+                    os.write(_CONTROL, msgspec.msgpack.encode(pid))
+                _outlast(pid, ways_out)
         except _Refused as refusal:
             os.write(_CONTROL, msgspec.msgpack.encode(refusal.failure))
         except Exception as error:
@@ -101,17 +106,28 @@ def _enter(place: Prepare) -> None:
     os.sched_setaffinity(0, place.cpus)
 
 
+def _outlast(pid: int, ways_out: list[int]) -> None:
+    os.closerange(1, _ORDERS + 1)
+    with contextlib.suppress(OSError):
+        os.chdir("/")
+        # Left in the slot of a starved job, this process would be slow to pass on the job's end.
+        ended = select.poll()
+        ended.register(os.pidfd_open(pid))
+        if not ended.poll(_LEAVE_AFTER_MS):
+            for descriptor in ways_out:
+                os.write(descriptor, b"0")
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+
 def _rehearse() -> None:
     """Take the page faults of a fresh fork, and load the name services, while nobody is waiting."""
-    program = _decode_program(_REHEARSAL)
-    with contextlib.suppress(OSError):
-        os.execvpe(program.argv[0], program.argv, program.env)  # No such program can exist.
+    _decode_program(_REHEARSAL)
     with contextlib.suppress(KeyError):
         user = pwd.getpwuid(os.geteuid())
         os.getgrouplist(user.pw_name, user.pw_gid)
 
 
-def _become(program: Program, script_folder: bytes) -> NoReturn:
+def _spawn(program: Program, script_folder: bytes) -> int:
     user = _find_user(program)
     argv = program.argv
     if program.script is not None:
@@ -133,7 +149,8 @@ def _become(program: Program, script_folder: bytes) -> NoReturn:
         ) from None
     env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
     try:
-        os.execvpe(argv[0], argv, env)
+        os.putenv(b"PATH", env[b"PATH"])  # posix_spawnp searches the caller's.
+        return os.posix_spawnp(argv[0], argv, env, setsid=True, setsigdef=_SIGNALS, setsigmask=())
     except OSError as error:
         raise _Refused(_explain(argv, error)) from None
 
