@@ -1,5 +1,6 @@
 """Real commands through the library: what they see, how they end, and what is left of them."""
 
+import signal
 import asyncio
 import contextlib
 import getpass
@@ -295,4 +296,5 @@ def test_a_program_that_dies_with_its_parent_lives(market):
 def test_a_job_inherits_no_ignored_or_blocked_signal(market):
     job = market.submit(["grep", "-E", "Sig(Ign|Blk)", "/proc/self/status"])
     job.wait(30)
-    assert [int(line.split()[1], 16) for line in job.logs().splitlines()] == [0, 0]
+    usable = sum(1 << number - 1 for number in signal.valid_signals())  # The C library keeps two to itself.
+    assert [int(line.split()[1], 16) & usable for line in job.logs().splitlines()] == [0, 0]

@@ -8,9 +8,10 @@ from tycoon import Job
 from tycoon_cli import display, outcomes
 from tycoon_core.errors import TycoonError
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+"""Not SIGHUP: a dropped connection is no reason to lose a job."""
 _REPEAT_S = 0.5
-"""Signals this close together count as one: timeout(1) and a closing terminal both send two."""
+"""Signals this close together count as one: timeout(1) sends two."""
 
 
 def start_cancellable(start: Callable[[], Job]) -> Job:
@@ -29,7 +30,7 @@ def start_cancellable(start: Callable[[], Job]) -> Job:
             raise KeyboardInterrupt
 
     for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As in a script's background.
             signal.signal(number, on_signal)
     job = start()
     if signalled_at is not None:

@@ -6,7 +6,7 @@ from tycoon import Client
 from tycoon.home import Home
 from tycoon_cli import display
 from tycoon_cli.cluster import lifecycle, processes, redis_server, settings
-from tycoon_core.errors import Conflict, Unavailable
+from tycoon_core.errors import Conflict, TycoonError, Unavailable
 from tycoon_core.units import format_cores
 
 _DRIVERS = ("auto", "cgroup-v2", "cgroup-v1", "duty-cycle")
@@ -55,9 +55,11 @@ def down(args: argparse.Namespace) -> None:
         return
     running = [service for service in processes.SERVICES if processes.pid_of(home, service)]
     if not args.keep_jobs and (running or args.force):
-        lifecycle.up(
-            home, lifecycle.Wishes()
-        )  # Only a whole cluster knows its jobs and can clear up after them.
+        try:  # Only a whole cluster knows its jobs and can clear up after them.
+            lifecycle.up(home, lifecycle.Wishes())
+        except TycoonError as error:
+            hint = "`tycoon down --keep-jobs` stops the services regardless."
+            raise Unavailable(f"Cannot tell whether jobs are running. {error.detail}", hint) from None
         if args.force:
             if count := lifecycle.cancel_jobs(home, local):
                 print(f"Cancelled {count} job{'s' * (count > 1)}.")

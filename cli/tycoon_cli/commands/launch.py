@@ -48,9 +48,12 @@ def run(args: argparse.Namespace) -> int:
         try:
             relay(job.output(follow=True))
             info = job.wait()
-        except OSError:
+        except BrokenPipeError:
             job.cancel()
             raise
+        except OSError as error:
+            hint = f"Job {job.id} goes on: see `tycoon logs {job.id}`."
+            raise TycoonError(f"Cannot write the job's output: {error.strerror}.", hint) from None
         except TycoonError as error:
             hint = f"Job {job.id} may still run: see `tycoon show {job.id}`. {error.hint}"
             raise TycoonError(error.detail, hint.rstrip()) from None
