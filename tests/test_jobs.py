@@ -1,6 +1,5 @@
 """Real commands through the library: what they see, how they end, and what is left of them."""
 
-import signal
 import asyncio
 import contextlib
 import getpass
@@ -10,6 +9,7 @@ import os
 import pwd
 import random
 import secrets
+import signal
 import subprocess
 import sys
 from pathlib import Path

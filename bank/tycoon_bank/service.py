@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tycoon_bank import journal, statements
 from tycoon_bank.audit import Auditor
 from tycoon_core import routes, signing, tokens
-from tycoon_core.errors import Forbidden
+from tycoon_core.errors import Conflict, Forbidden
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
 from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
@@ -29,11 +29,12 @@ class BankConfig(NamedTuple):
     key: signing.Key
     redis_url: str
     founders: list[Member]
+    is_new: bool
 
 
 async def serve(config: BankConfig, listener: socket.socket, tasks: Supervisor) -> None:
     store = Store(config.redis_url, config.cluster, tokens.BANK)
-    await store.open(journal.FORMAT)
+    await store.open(journal.FORMAT, may_be_new=config.is_new)
     bank = Bank(config, store, await journal.read_snapshot(store, config.key.public))
     tasks.start(store.run())
     tasks.start(bank.expire_vouchers())
@@ -126,7 +127,12 @@ class Bank:
 
     async def _change_account(self, call: Call, change: accounts.AccountChange) -> AccountInfo:
         self._store.check_writable()
-        self._ledger.change_account(call.http.match_info["name"], change, time.time())
+        name = call.http.match_info["name"]
+        if (change.admin is False or change.public_key) and any(
+            name == f.name for f in self._config.founders
+        ):
+            raise Conflict(f"{name} starts and stops this cluster, so it keeps its key and its role.")
+        self._ledger.change_account(name, change, time.time())
         self._record_member()
         return await self._account(call, None)
 

@@ -60,6 +60,9 @@ class Dispatcher:
     def pace(self, owner: str, cpus: float) -> int:
         return pacing.pace_micros(self._standing(owner), cpus)
 
+    def is_solvent(self, terms: Terms) -> bool:
+        return pacing.affordable_micros(self._standing(terms.owner), terms.rate_micros) == terms.rate_micros
+
     def check_feasible(self, needs: Needs) -> None:
         if miss := nearest_miss(self.books.values(), needs.cpus, needs.mem_bytes):
             raise InvalidInput(
@@ -233,10 +236,7 @@ class Dispatcher:
     def _assign(self, job: LiveJob, channel: Link) -> None:
         terms = job.record.terms
         if job.payload is not None:
-            solvent = (
-                pacing.affordable_micros(self._standing(terms.owner), terms.rate_micros) == terms.rate_micros
-            )
-            channel.send(link.Assign(terms, msgspec.Raw(job.payload), solvent))
+            channel.send(link.Assign(terms, msgspec.Raw(job.payload), self.is_solvent(terms)))
 
     def _amend(self, job: LiveJob) -> None:
         terms = job.record.terms

@@ -22,12 +22,13 @@ class BrokerConfig(NamedTuple):
     key: Key
     redis_url: str
     bank_url: str
+    is_new: bool
 
 
 async def serve(config: BrokerConfig, listener: socket.socket, tasks: Supervisor) -> None:
     session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, {tokens.BANK: config.bank_url})
     store = Store(config.redis_url, config.cluster, tokens.BROKER)
-    await store.open(FORMAT)
+    await store.open(FORMAT, may_be_new=config.is_new)
     tasks.start(store.run())
     records, transport = Records(store), AsyncTransport()
     try:

@@ -21,9 +21,12 @@ def job_view(dispatcher: Dispatcher, record: JobRecord, viewer: Member) -> JobIn
     terms, status = record.terms, record.status
     if not status.finished and record.host is None:
         terms = _replace(terms, pace_micros=dispatcher.pace(terms.owner, terms.cpus))
-        if dispatcher.links:
+        if dispatcher.links and not dispatcher.is_solvent(terms):
+            reason = "out_of_credits"
+            detail = "Its account cannot pay this bid, so it waits for income or for leftover capacity."
+        elif dispatcher.links:
             reason = "outbid"
-            detail = f"It waits until its bid, as far as it is funded, wins {USEFUL_CORES} of a core."
+            detail = f"It waits until its bid wins {USEFUL_CORES} of a core."
         else:
             reason, detail = "no_host", "It waits for a host to come up."
         status = _replace(status, reason=reason, detail=detail)

@@ -108,6 +108,10 @@ def _dispatch(name: str, words: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # If stdout was closed, a connection would get its number, and with it a job's output.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
     name, words = _split(list(sys.argv[1:] if argv is None else argv))
     try:
         code = _dispatch(name, words)

@@ -48,7 +48,7 @@ class Operations:
     def __init__(self, home: str | os.PathLike[str] | None, account: str | None) -> None:
         self.home = Home(home)
         addresses = self.home.addresses()
-        identity = self.home.identity(account or addresses.default_account)
+        identity = self.home.identity(addresses.default_account if account is None else account)
         self.session = Session(addresses.cluster, identity.name, Key(identity.secret_key), addresses.urls)
 
     def submit(
@@ -85,9 +85,14 @@ class Operations:
             raise
 
     def wait(
-        self, job_id: int, timeout: float | None = None, *, until: Literal["started", "finished"] = "finished"
+        self,
+        job_id: int,
+        timeout: submission.Duration | None = None,
+        *,
+        until: Literal["started", "finished"] = "finished",
     ) -> Steps[JobInfo]:
         """Wait for a job to end (or to start). After `timeout` seconds, raise TimeoutError."""
+        timeout = None if timeout is None else submission.seconds(timeout)
         if timeout is not None and not timeout >= 0:
             raise InvalidInput(f"A timeout is 0 seconds or more, not {timeout!r}.")
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
@@ -151,7 +156,7 @@ class Operations:
         self, to: str, credits: float, *, memo: str = "", idempotency_key: str | None = None
     ) -> Steps[TransferInfo]:
         """Give credits away. Calls with the same `idempotency_key` move them once."""
-        request = TransferRequest(to, credits, memo)
+        request = TransferRequest(to, submission.plain(credits), memo)
         return self.session.call(BANK, routes.TRANSFER, request, key=_key(idempotency_key))
 
     def audit(self) -> Steps[AuditReport]:
@@ -203,13 +208,28 @@ class Operations:
         income: float | None = None,
         savings_cap: float | None = None,
         admin: bool | None = None,
+        new_key: bool = False,
     ) -> Steps[AccountInfo]:
-        """Change the settings that are given (administrators)."""
-        change = AccountChange(unix_user=unix_user, income=income, savings_cap=savings_cap, admin=admin)
-        return self.session.call(BANK, routes.CHANGE_ACCOUNT, change, name=self._account(name))
+        """Change the settings that are given (administrators). `new_key` replaces a lost or leaked key."""
+        if new_key and name == self.session.name:
+            raise InvalidInput(
+                "Another administrator must replace your key, so that a failure cannot lock you out."
+            )
+        key = Key.generate() if new_key else None
+        change = AccountChange(
+            public_key=key.public if key else None,
+            unix_user=unix_user,
+            income=income,
+            savings_cap=savings_cap,
+            admin=admin,
+        )
+        info = yield from self.session.call(BANK, routes.CHANGE_ACCOUNT, change, name=self._account(name))
+        if key:
+            self.home.save_identity(Identity(name, key.secret))
+        return info
 
     def _account(self, name: str | None) -> str:
-        return check_name(name or self.session.name, "an account's name")
+        return check_name(self.session.name if name is None else name, "an account's name")
 
     def token(self, audience: str = BROKER, life: submission.Duration = tokens.DEFAULT_LIFE_S) -> str:
         """A bearer token for `broker`, `bank` or `host:NAME`."""

@@ -5,15 +5,16 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import URGENCIES, Urgency
 from tycoon_core.messages.jobs import MAX_SCRIPT_BYTES, BidRequest, JobSpec, Needs
-from tycoon_core.text import OsText, pack_text, printable
+from tycoon_core.text import OsText, pack_text, printable, text_bytes
 from tycoon_core.units import parse_duration, parse_size
 
 Word = str | bytes | os.PathLike[str]
+N = TypeVar("N")
 Duration = float | str | timedelta
 
 _NOT_INHERITED = frozenset(
@@ -49,24 +50,29 @@ def check_options(options: Mapping[str, object], known: type[Size]) -> None:
         raise TypeError(f"unknown option {min(unknown)!r}; the options are {choices}")
 
 
+def plain(number: N) -> N:
+    """The Python number in a NumPy or PyTorch scalar."""
+    return getattr(number, "item", lambda: number)()
+
+
 def make_needs(size: Size) -> Needs:
     mem, time = size.get("mem"), size.get("time")
     return Needs(
-        cpus=size.get("cpus", 1),
-        mem_bytes=parse_size(mem) if isinstance(mem, str) else mem,
+        cpus=plain(size.get("cpus", 1)),
+        mem_bytes=parse_size(mem) if isinstance(mem, str) else plain(mem),
         time_s=None if time is None else seconds(time),
-        bid=size.get("bid"),
+        bid=plain(size.get("bid")),
     )
 
 
 def seconds(duration: Duration) -> float:
     if isinstance(duration, timedelta):
         return duration.total_seconds()
-    return parse_duration(duration) if isinstance(duration, str) else duration
+    return parse_duration(duration) if isinstance(duration, str) else plain(duration)
 
 
 def make_bid_request(bid: float | str) -> BidRequest:
-    return BidRequest(urgency=_urgency(bid)) if isinstance(bid, str) else BidRequest(bid=bid)
+    return BidRequest(urgency=_urgency(bid)) if isinstance(bid, str) else BidRequest(bid=plain(bid))
 
 
 def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
@@ -79,9 +85,16 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
     script, name, urgency = options.get("script"), options.get("name"), options.get("urgency")
     env = _inherited_env() if options.get("inherit_env", True) else {}
     env.update((key, _text(value)) for key, value in (options.get("env") or {}).items())
+    text = None if script is None else read_script(script)
+    if script and text and text.startswith(b"#!") and b"python" in text.partition(b"\n")[0]:
+        # A copy is what runs, and Python would look for the script's modules beside that.
+        folder = os.path.dirname(os.path.realpath(os.fsencode(script)))
+        env["PYTHONPATH"] = pack_text(
+            b":".join(filter(None, (folder, text_bytes(env.get("PYTHONPATH", "")))))
+        )
     return JobSpec(
         command=[_text(word) for word in (command if script is None else (script, *command))],
-        script=None if script is None else read_script(script),
+        script=text,
         name=name if name is None or isinstance(_text(name), str) else printable(_text(name)),
         cwd=_working_folder(options.get("cwd")),
         env=env,
@@ -91,7 +104,7 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
         time_s=needs.time_s,
         bid=needs.bid,
         urgency=None if urgency is None else _urgency(urgency),
-        budget=options.get("budget"),
+        budget=plain(options.get("budget")),
     )
 
 

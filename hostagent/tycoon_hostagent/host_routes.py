@@ -57,7 +57,10 @@ class HostRoutes:
         return self._view(call, job)
 
     async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
-        job, path = self._jobs.known.get(call.job_id), self._jobs.log_path(call.job_id)
+        job, path = (
+            self._jobs.known.get(call.job_id),
+            f"{self._parts.folder}/{self._jobs.log_path(call.job_id)}",
+        )
         if job and query.wait_s and logfile.size(path) <= query.offset:
             writes = job.writes
             self._parts.keeper.send(Watch(call.job_id, query.offset))

@@ -57,7 +57,7 @@ class Jobs:
         return [job for job in self.known.values() if not job.state.status.finished]
 
     def log_path(self, job_id: int) -> str:
-        return logfile.log_path(self._parts.folder, job_id, launch.ATTEMPT)
+        return logfile.log_path(job_id, launch.ATTEMPT)
 
     def on_assign(self, assign: link.Assign) -> None:
         terms, now = assign.terms, time.monotonic()

@@ -12,8 +12,9 @@ _HEADER = struct.Struct(">BI")
 _PAGE_BYTES = 1 << 20
 
 
-def log_path(folder: str | os.PathLike[str], job: int, attempt: int) -> str:
-    return f"{folder}/logs/{job}.{attempt}.v1"
+def log_path(job: int, attempt: int) -> str:
+    """Relative to the agent's folder, where the keeper runs."""
+    return f"logs/{job}.{attempt}.v1"
 
 
 def size(path: str) -> int:

@@ -42,7 +42,9 @@ class Parts:
         make_private_folder(self.folder / "logs")
         self.state = StateFile(self.folder / "state.sqlite")
         self.host = next(iter(self.state.load(HostState)), None) or HostState()
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        # A copy of the folder counts as another boot, so that it never takes the original's jobs for its own.
+        inode = self.folder.stat().st_ino
+        boot = f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{inode}"
         self.rebooted = boot != self.host.boot
         # The last CPUs are sold, since interrupts tend to land on the first.
         self.cpus = sorted(os.sched_getaffinity(0))[-(config.cores or 0) :]
@@ -50,7 +52,7 @@ class Parts:
         has_jobs = not self.rebooted and any(not job.status.finished for job in self.state.load(JobState))
         self.driver, passed_over = open_driver(
             self.host.driver if has_jobs else config.driver,
-            f"tycoon-{self.host.identity}",
+            f"tycoon-{self.host.identity}-{inode}",
             self.host.driver_roots if has_jobs else [],
             len(self.cpus),
         )

@@ -61,6 +61,8 @@ def up(home: Home, wishes: Wishes) -> Settings:
         }
         ports = before.ports | {service: listener.getsockname()[1] for service, listener in listeners.items()}
         local = msgspec.structs.replace(before, **changes, ports=ports)
+        if local.cpus == len(os.sched_getaffinity(0)):
+            local.cpus = None
         if local != before and (
             "agent" in running or (running - {"redis"} and local.redis_url != before.redis_url)
         ):
@@ -83,8 +85,12 @@ def up(home: Home, wishes: Wishes) -> Settings:
         except BaseException:
             for service in reversed(children):
                 processes.stop(home, service)
-            _publish(home, msgspec.structs.replace(before, ports=ports, redis_url=local.redis_url))
+            redis_url = local.redis_url if before.is_new else before.redis_url
+            _publish(home, msgspec.structs.replace(before, ports=ports, redis_url=redis_url))
             raise
+        if local.is_new:
+            local.is_new = False
+            settings.save(home, local)
         return local
 
 
@@ -146,7 +152,8 @@ def _listen(
         try:
             listener = socket.create_server(("127.0.0.1", wanted))
         except OSError as error:
-            if port or pinned:
+            # Other homes know the earlier ports, so those change only on request.
+            if port or pinned or (earlier and port is None):
                 raise Conflict(
                     f"The {service} cannot listen on port {wanted}: {os.strerror(error.errno or 0)}.",
                     "With the cluster down, pick another --port, or 0 for any.",

@@ -81,7 +81,7 @@ def check(url: str) -> None:
 
     try:
         asyncio.run(probe())
-    except RedisError as error:
+    except (RedisError, TypeError) as error:  # An unknown option in the URL is a TypeError.
         raise Unavailable(f"Cannot use Redis at {without_secrets(url)}: {error}") from None
 
 

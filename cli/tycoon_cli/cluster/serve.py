@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import resource
 import signal
 import socket
@@ -13,11 +14,13 @@ from typing import Any
 import uvloop
 
 from tycoon.home import Home
-from tycoon_cli.cluster import settings
-from tycoon_core.errors import TycoonError
+from tycoon_cli.cluster import processes, settings
+from tycoon_core.errors import NotFound, TycoonError
 from tycoon_core.messages.accounts import Member
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.tokens import BROKER_PRINCIPAL
+
+_HOME_CHECK_S = 2
 
 
 def _service(name: str, listener: socket.socket, tasks: Supervisor) -> Coroutine[Any, Any, None]:
@@ -35,13 +38,17 @@ def _service(name: str, listener: socket.socket, tasks: Supervisor) -> Coroutine
             Member(local.audience("agent"), "host", local.key("agent").public),
         ]
         return bank.serve(
-            bank.BankConfig(local.cluster, local.key(name), redis_url, founders), listener, tasks
+            bank.BankConfig(local.cluster, local.key(name), redis_url, founders, local.is_new),
+            listener,
+            tasks,
         )
     if name == "broker":
         from tycoon_broker import service as broker
 
         return broker.serve(
-            broker.BrokerConfig(local.cluster, local.key(name), redis_url, local.url("bank")), listener, tasks
+            broker.BrokerConfig(local.cluster, local.key(name), redis_url, local.url("bank"), local.is_new),
+            listener,
+            tasks,
         )
     from tycoon_hostagent import parts
     from tycoon_hostagent import service as agent
@@ -62,10 +69,24 @@ def _service(name: str, listener: socket.socket, tasks: Supervisor) -> Coroutine
     return agent.serve(config, listener, tasks)
 
 
+async def _end_with_home() -> None:
+    """Once the home is deleted, no command can find these processes to stop them."""
+    home = Home(".")
+    redis_pid = processes.pid_of(home, "redis")
+    redis = os.pidfd_open(redis_pid) if redis_pid else None
+    while os.path.exists(settings.FILE_NAME):
+        await asyncio.sleep(_HOME_CHECK_S)
+    if redis is not None:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(redis, signal.SIGKILL)
+    raise NotFound(f"The home {home.path} has been deleted.")
+
+
 async def _run(name: str, listener: socket.socket) -> None:
     tasks, main = Supervisor(), asyncio.current_task()
     assert main
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
+    tasks.start(_end_with_home())
     with contextlib.suppress(asyncio.CancelledError):
         await tasks.watch(_service(name, listener, tasks))
 

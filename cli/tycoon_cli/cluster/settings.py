@@ -15,6 +15,7 @@ from tycoon_core.errors import Conflict
 from tycoon_core.files import Document, read_document, write_document
 from tycoon_core.signing import Key
 
+FILE_NAME = "local.json"
 LISTENERS = ("broker", "bank", "agent")
 """In the order of their ports."""
 REDIS_SOCKET = "redis/redis.sock"
@@ -32,6 +33,8 @@ class Settings(Document, tag="tycoon.local.v1"):
     labels: dict[str, str] = msgspec.field(default_factory=dict)
     driver: str = "auto"
     redis_url: str | None = None
+    is_new: bool = True
+    """Until the first `up` has succeeded. After that, an empty Redis means lost data."""
 
     def url(self, service: str) -> str:
         return f"http://127.0.0.1:{self.ports[service]}"
@@ -44,7 +47,7 @@ class Settings(Document, tag="tycoon.local.v1"):
 
 
 def _path(home: Home) -> Path:
-    return home.path / "local.json"
+    return home.path / FILE_NAME
 
 
 def load(home: Home) -> Settings | None:

@@ -18,7 +18,7 @@ from tycoon_core.money import format_credits
 from tycoon_core.units import format_duration
 
 _MAX_EXPORT_BYTES = 1 << 20
-_SETTINGS = ("income", "savings_cap", "unix_user", "admin")
+_SETTINGS = ("income", "savings_cap", "unix_user", "admin", "new_key")
 
 
 def token_options(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,9 @@ def account_options(parser: argparse.ArgumentParser) -> None:
     add.add_argument(
         "--balance", type=arguments.number("balance"), metavar="CREDITS", help="(default: a day's income)"
     )
-    _add_settings(action("set", _set, "Change an account (administrators)"))
+    change = action("set", _set, "Change an account (administrators)")
+    _add_settings(change)
+    change.add_argument("--new-key", action="store_true", default=None, help="replace a lost or leaked key")
     display.add_json(action("list", _list, "List all accounts (administrators)"))
     action("export", _export, "Print an account's secret key and its cluster's addresses").add_argument(
         "name", metavar="NAME"

@@ -41,7 +41,7 @@ def submit(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> int:
     with Client(account=args.account) as client:
         job = start_cancellable(lambda: _start(client, args))
-        if job.first_info.reason in ("outbid", "no_host"):
+        if job.first_info.reason in ("outbid", "out_of_credits", "no_host"):
             outcomes.note_state(job.first_info)
         if job.first_info.reason == "outbid":
             display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon quote`.")

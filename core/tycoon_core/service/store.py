@@ -111,16 +111,23 @@ class Store:
     def key(self, name: str) -> str:
         return self._prefix + name
 
-    async def open(self, format_version: int) -> None:
+    async def open(self, format_version: int, *, may_be_new: bool) -> None:
         """Wait for Redis, check it and the stored format, and become the one writer."""
         while True:
             try:
                 await check_durable(self.redis)
-                await self.redis.set(self.key("format"), format_version, nx=True)
+                if may_be_new:
+                    await self.redis.set(self.key("format"), format_version, nx=True)
                 break
             except (redis.ConnectionError, redis.TimeoutError):
                 await asyncio.sleep(_RETRY_S)
-        stored = int(await self.read("GET", "format"))
+        stored = int(await self.read("GET", "format") or 0)
+        if not stored:
+            raise Conflict(
+                "This Redis does not hold the cluster's books and jobs, and they are never begun afresh.",
+                "Restore its data or name the right server; for a new cluster use another TYCOON_HOME.",
+                code="data_missing",
+            )
         if stored != format_version:
             raise InvalidInput(
                 f"The stored data has format {stored}, and this Tycoon reads format {format_version}.",

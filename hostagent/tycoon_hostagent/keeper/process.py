@@ -172,6 +172,10 @@ class Keeper:
             )
             self._end(job, 127, 0)
             return
+        finally:
+            # A broker restored from an old copy hands out ids again; their output is not this job's.
+            with contextlib.suppress(OSError):
+                os.unlink(launch.log_path)
         job.control, job.pipes = spare.control, {spare.stdout, spare.stderr}
         os.set_blocking(spare.control, False)
         self._selector.register(spare.control, selectors.EVENT_READ, partial(self._learn_start, job))
