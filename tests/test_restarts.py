@@ -1,6 +1,7 @@
 """Services are killed outright and brought back. Jobs run once, and nothing that was promised is lost."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -187,3 +188,15 @@ def test_down_refuses_while_jobs_run_unless_told_what_to_do_with_them(cluster, m
     assert (is_alive(gated.pid), cluster.processes()) == (False, [])
     cluster.cli("up")
     assert gated.job.show().state == "cancelled"
+
+
+def test_a_bid_that_a_hung_host_has_not_confirmed_says_so(own_cluster):
+    job = own_cluster.client().submit(["sleep", "600"], bid=1)
+    job.wait(until="started")
+    agent = own_cluster.service("agent")["pid"]
+    os.kill(agent, signal.SIGSTOP)
+    try:
+        assert job.set_bid(2).reason == "host_unreachable"
+    finally:
+        os.kill(agent, signal.SIGCONT)
+    assert (job.show().bid, job.set_bid(3).reason) == (2, None)

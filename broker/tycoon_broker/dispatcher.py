@@ -96,11 +96,15 @@ class Dispatcher:
         terms = job.record.terms
         terms.bid = link.make_bid(request, self._clock(), terms.bid)
         if job.record.host:
-            # The host may take this before it is on disk here: it keeps and reports bids itself.
+            # The host keeps and reports bids itself, so saving can wait for its answer.
             self._amend(job)
-            self._records.save(job)
         else:
             self._offer_around(job)
+
+    def on_bid_answered(self, job: LiveJob) -> None:
+        """The host has confirmed the bid, or failed to."""
+        if not job.record.status.finished:
+            self._records.save(job)
 
     def on_cancel(self, job: LiveJob) -> None:
         if job.record.status.finished:

@@ -89,9 +89,11 @@ class JobRoutes:
             lambda: confirmed() or record.status.finished or record.host not in self._dispatcher.links,
             _HOST_CONFIRMS_S,
         )
-        if not confirmed():  # A host keeps the bids that it has confirmed, and reports them again.
-            await self._store.commit()
-        return self._view(call, job)
+        self._dispatcher.on_bid_answered(job)
+        if confirmed():  # A host keeps the bids that it has confirmed, and reports them again.
+            return self._view(call, job)
+        await self._store.commit()
+        return views.job_view(self._dispatcher, record, call.caller, host_silent=not confirmed())
 
     async def _cancel(self, call: Call, _: None) -> JobInfo:
         job = await self._records.find(call.job_id)

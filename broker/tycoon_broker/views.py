@@ -17,7 +17,9 @@ from tycoon_core.money import HOUR_S, to_credits, to_micros
 _replace = msgspec.structs.replace
 
 
-def job_view(dispatcher: Dispatcher, record: JobRecord, viewer: Member) -> JobInfo:
+def job_view(
+    dispatcher: Dispatcher, record: JobRecord, viewer: Member, *, host_silent: bool = False
+) -> JobInfo:
     terms, status = record.terms, record.status
     if not status.finished and record.host is None:
         terms = _replace(terms, pace_micros=dispatcher.pace(terms.owner, terms.cpus))
@@ -30,8 +32,8 @@ def job_view(dispatcher: Dispatcher, record: JobRecord, viewer: Member) -> JobIn
         else:
             reason, detail = "no_host", "It waits for a host to come up."
         status = _replace(status, reason=reason, detail=detail)
-    elif not status.finished and record.host not in dispatcher.links:
-        detail = f"{record.host} is not connected. The job goes on; changes reach it when the host returns."
+    elif not status.finished and (host_silent or record.host not in dispatcher.links):
+        detail = f"{record.host} does not answer. The job goes on; changes reach it when the host returns."
         status = _replace(status, reason="host_unreachable", detail=detail)
     return link.job_info(terms, status, record.host, viewer)
 

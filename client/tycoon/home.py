@@ -23,7 +23,8 @@ class Identity(Document, tag="tycoon.identity.v1"):
 
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path or os.environ.get("TYCOON_HOME") or _default_path()).expanduser().absolute()
+        path = path or os.environ.get("TYCOON_HOME") or xdg_folder("XDG_DATA_HOME", "~/.local/share")
+        self.path = Path(path).expanduser().absolute()
         self.addresses_path = self.path / "cluster.json"
 
     def addresses(self) -> Addresses:
@@ -56,7 +57,5 @@ class Home:
         write_document(self.identity_path(identity.name), identity)
 
 
-def _default_path() -> str:
-    import platformdirs  # Slow to import, and not needed under TYCOON_HOME.
-
-    return platformdirs.user_data_dir("tycoon")
+def xdg_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser() / "tycoon"

@@ -1,6 +1,8 @@
-"""Carries out steps over blocking, kept-alive connections. Safe to share between threads."""
+"""Carries out steps over blocking, kept-alive connections. Safe to share between threads.
 
-import http.client
+http.client is not used: it takes a fifth of a command's time to import, and sends each request in two writes.
+"""
+
 import os
 import socket
 import time
@@ -8,10 +10,35 @@ from collections import defaultdict
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+import httptools
+
 from tycoon.session import NoResponse, Pause, Request, Response, Steps
 
 T = TypeVar("T")
 _CONNECT_S = 5
+_READ_BYTES = 65536
+
+
+class _Reply:
+    """Takes httptools' callbacks for one response."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._complete = False
+
+    def on_body(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        self._complete = True
+
+    def read(self, connection: socket.socket) -> Response:
+        parser = httptools.HttpResponseParser(self)
+        while not self._complete:
+            if not (data := connection.recv(_READ_BYTES)):
+                raise ConnectionError("the connection was closed")
+            parser.feed_data(data)
+        return Response(parser.get_status_code(), b"".join(self._chunks))
 
 
 class Transport:
@@ -48,14 +75,11 @@ class Transport:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             connection.settimeout(request.timeout_s)
-            # One write: HTTPConnection sends the head and the body apart, which wakes the service twice.
             connection.sendall(f"{request.method} {request.path} HTTP/1.1\r\n{head}\r\n".encode() + body)
-            with http.client.HTTPResponse(connection) as reply:
-                reply.begin()
-                response = Response(reply.status, reply.read())
+            response = _Reply().read(connection)
         except BaseException as error:
             connection.close()
-            if not isinstance(error, OSError | http.client.HTTPException):
+            if not isinstance(error, OSError | httptools.HttpParserError):
                 raise
             self.close()  # The other idle connections are most likely dead too.
             return NoResponse(getattr(error, "strerror", None) or str(error), sent=True)

@@ -8,16 +8,14 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import platformdirs
-
-from tycoon.home import Home
+from tycoon.home import Home, xdg_folder
 from tycoon_cli.cluster.settings import REDIS_SOCKET
 from tycoon_core.errors import Unavailable
 from tycoon_core.files import make_private_folder
 
 
 def _cached() -> Path:
-    return platformdirs.user_cache_path("tycoon") / "redis" / "bin" / "redis-server"
+    return xdg_folder("XDG_CACHE_HOME", "~/.cache") / "redis" / "bin" / "redis-server"
 
 
 def find() -> str | None:
