@@ -3,19 +3,23 @@
 python loadtests/latency.py [--rounds N] [--sleepers N]
 
 A start runs from just before the call to a time stamp that the job itself takes. A bid runs from just before
-the call to its return, by which time the kernel's weight file has changed; every round checks that it has.
+the call until inotify says that a weight file was written; every round checks that the weights did change.
 """
 
 import argparse
 import asyncio
+import ctypes
 import http.client
+import itertools
 import json
 import os
 import random
+import select
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -23,6 +27,7 @@ import tycoon
 from harness import TYCOON, running_cluster, spinner
 from tycoon_hostagent.drivers.cgroup import own_group
 
+IN_MODIFY = 2
 STAMP = ["/bin/sh", "-c", "exec date +%s.%N"]
 
 
@@ -41,6 +46,21 @@ def timed(call):
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def time_to_write(files, call):
+    """From the start of the call until a thread that inotify wakes has seen one of the files written."""
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init(), "rb", buffering=0) as events, ThreadPoolExecutor(1) as watcher:
+        for file in files:
+            assert libc.inotify_add_watch(events.fileno(), bytes(file), IN_MODIFY) >= 0
+        seen = watcher.submit(lambda: select.select([events], [], [], 5)[0] and time.perf_counter())
+        time.sleep(0.01)
+        if seen.done():  # The agent's own correction came first.
+            return time_to_write(files, call)
+        start = time.perf_counter()
+        call()
+        return seen.result() - start
 
 
 def race(title, rounds, contenders):
@@ -106,34 +126,41 @@ def main():
             ),
             "POST /v1/jobs": lambda: start(lambda: broker("POST", "/v1/jobs", spec)["id"]),
         }
-        race("Submit to start, cores free", args.rounds, starts)
 
-        rivals = [market.submit(spinner(host.cores), cpus=host.cores, bid=10) for _ in range(2)]
-        job = rivals[0].wait(until="started")
-        time.sleep(1)
-        race("Submit to start, cores busy", args.rounds, dict(list(starts.items())[:2]))
-        if host.driver != "duty-cycle":
-            weights, path = weight_file(job.pid, host.driver), f"/v1/jobs/{job.id}/bid"
-            rates = iter([1, 5] * 4 * args.rounds)
+        def race_bids(title, rivals):
+            if host.driver == "duty-cycle":  # It has no weights.
+                return
+            files = [weight_file(rival.wait(until="started").pid, host.driver) for rival in rivals]
+            job_id, rates = rivals[0].id, itertools.cycle([1, 5])
 
             def rebid(place):
-                before, rate = weights.read_text(), next(rates)
-                elapsed = timed(lambda: place(rate))
-                assert weights.read_text() != before, "the bid returned before the kernel had the new weight"
+                before, rate = [file.read_text() for file in files], next(rates)
+                elapsed = time_to_write(files, lambda: place(rate))
+                assert [file.read_text() for file in files] != before, "the kernel had no new weight yet"
                 return elapsed
 
+            path = f"/v1/jobs/{job_id}/bid"
             bids = {
                 "posix_spawn": spawn_floor,
-                "Client.set_bid": lambda: rebid(lambda rate: market.set_bid(job.id, rate)),
+                "Client.set_bid": lambda: rebid(lambda rate: market.set_bid(job_id, rate)),
+                "Client.set_bid, until it returns": lambda: timed(
+                    lambda: market.set_bid(job_id, next(rates))
+                ),
                 "AsyncClient.set_bid": lambda: rebid(
-                    lambda rate: loop.run(async_market.set_bid(job.id, rate))
+                    lambda rate: loop.run(async_market.set_bid(job_id, rate))
                 ),
                 "PUT at the broker": lambda: rebid(lambda rate: broker("PUT", path, {"bid": rate})),
                 "PUT at the host": lambda: rebid(lambda rate: at_host("PUT", path, {"bid": rate})),
             }
-            race("Bid to kernel weight, cores busy", args.rounds, bids)
-        for rival in rivals:
-            rival.cancel()
+            race(title, args.rounds, bids)
+
+        for load, work in {"free": ["sleep", "3600"], "busy": spinner(host.cores)}.items():
+            rivals = [market.submit(work, cpus=host.cores, bid=10) for _ in range(2)]
+            time.sleep(1)
+            race_bids(f"Bid to kernel weight, cores {load}", rivals)
+            race(f"Submit to start, cores {load}", args.rounds, starts)
+            for rival in rivals:
+                rival.cancel()
 
         def command(*words):
             return lambda: timed(

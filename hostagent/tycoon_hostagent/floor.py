@@ -141,7 +141,7 @@ class Floor:
             job.bidder.stopping = job.state.stop is not None
             if job.bidder.stopping:
                 status.reason = "stopping"
-            elif not _budget_left(job):
+            elif status.spent_micros == job.state.terms.budget_micros:
                 status.reason = "budget_spent"
             elif part < 1 and job.state.terms.rate_micros:
                 status.reason = "out_of_credits" if self._cashier.is_broke(owner) else "bank_unreachable"

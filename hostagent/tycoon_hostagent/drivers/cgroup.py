@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import statistics
 from collections.abc import Mapping
 from pathlib import Path
 from signal import SIGKILL
@@ -45,6 +46,7 @@ class CgroupDriver(Driver):
         super().__init__()
         self.roots = roots
         self._weights: dict[str, int] = {}
+        self._scaled: dict[str, float] = {}
         for parent in (os.path.dirname(root) for root in roots):  # First, so that a refusal leaves no group.
             if not os.access(parent, os.W_OK):
                 raise Unsupported(f"this user cannot make groups in {parent}")
@@ -67,8 +69,18 @@ class CgroupDriver(Driver):
     def apply(self, shares: Mapping[str, Share]) -> None:
         least, most = self.weight_range
         heaviest = max((share.weight for share in shares.values()), default=0)
-        for slot, share in shares.items():
-            self._set_weight(slot, max(least, round(most * share.weight / heaviest)) if heaviest else most)
+        # Only ratios matter to the kernel, so keep the scale that leaves most groups as they are.
+        scales = [
+            self._scaled[slot] / share.weight
+            for slot, share in shares.items()
+            if share.weight and self._scaled.get(slot)
+        ]
+        scale = statistics.median_low(scales or [0])
+        if heaviest and not most / 4 <= heaviest * scale <= most:
+            scale = most / 2 / heaviest
+        self._scaled = {slot: share.weight * scale for slot, share in shares.items()}
+        for slot, weight in self._scaled.items():
+            self._set_weight(slot, max(least, round(weight)) if heaviest else most)
 
     def _set_weight(self, slot: str, weight: int) -> None:
         if self._weights.get(slot) != weight:
