@@ -30,7 +30,7 @@ _START_REPORT_DELAY_S = 0.003
 _DRAIN_S = 1
 """How long output may keep coming after the main process has exited, say from a `tee`."""
 _LAST_OUTPUT_S = 10
-_CLAIM_WAIT_S = 0.5
+_CLAIM_WAIT_S = 2
 _decode_payload = msgspec.msgpack.Decoder(link.Payload).decode
 _CANCELLED = Outcome("cancelled", "cancelled", None)
 
