@@ -1,8 +1,18 @@
 """Fixtures: real clusters, each of which must pass its audit and leave nothing behind."""
 
+import signal
+
 import pytest
 
 from harness import running_cluster
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals():
+    """Under nohup or in a script's background these are ignored, and commands would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -27,8 +27,6 @@ def demo(folder, *options, stdout=subprocess.PIPE):
         stdout=stdout,
         stderr=subprocess.PIPE,
         text=True,
-        # The tests may have been started with some signals ignored, and a child would inherit that.
-        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],  # noqa: PLW1509
     ) as process:
         try:
             yield process
