@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tycoon.submission import Size
-from tycoon_core.errors import InvalidInput
+from tycoon_core.messages.jobs import parse_job_id
 from tycoon_core.units import parse_number
 
 
@@ -13,18 +13,12 @@ def number(what: str) -> Callable[[str], float]:
     return partial(parse_number, what=what)
 
 
-def job_id(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) <= 18):
-        raise InvalidInput(f"{text!r} is not a job's id.", "`tycoon jobs` lists them.")
-    return int(text)
-
-
 def add_job(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", type=job_id, metavar="JOB", help="a job's id")
+    parser.add_argument("job", type=parse_job_id, metavar="JOB", help="a job's id")
 
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("jobs", type=job_id, nargs="+", metavar="JOB", help="jobs' ids")
+    parser.add_argument("jobs", type=parse_job_id, nargs="+", metavar="JOB", help="jobs' ids")
 
 
 def add_size(parser: argparse.ArgumentParser) -> None:

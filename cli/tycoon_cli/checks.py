@@ -101,7 +101,9 @@ def _check_keys(home: Home) -> Iterator[Finding]:
     identities = sorted(home.path.glob("identities/*.json"))
     for path in identities:
         read_document(path, Identity)
-    private = [path for path in (*identities, home.path / "local.json", home.path / "redis") if path.exists()]
+    private = [
+        path for path in (*identities, home.path / settings.FILE_NAME, home.path / "redis") if path.exists()
+    ]
     if exposed := [str(path) for path in private if path.stat().st_mode & 0o077]:
         detail = f"Keys or books are open to other users: {', '.join(exposed)}."
         yield Finding("keys", "fail", detail, f"chmod go= {shlex.join(exposed)}")

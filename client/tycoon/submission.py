@@ -8,8 +8,8 @@ from datetime import timedelta
 from typing import TypedDict, TypeVar
 
 from tycoon_core.errors import InvalidInput
-from tycoon_core.market import URGENCIES, Urgency
-from tycoon_core.messages.jobs import MAX_SCRIPT_BYTES, BidRequest, JobSpec, Needs
+from tycoon_core.market import Urgency
+from tycoon_core.messages.jobs import MAX_SCRIPT_BYTES, BidRequest, JobSpec, Needs, check_urgency
 from tycoon_core.text import OsText, pack_text, printable, text_bytes
 from tycoon_core.units import parse_duration, parse_size
 
@@ -143,10 +143,7 @@ def read_script(path: Word) -> bytes:
 
 
 def _urgency(text: str) -> Urgency:
-    level = text.strip().lower()
-    if level not in URGENCIES:
-        raise InvalidInput(f"{text!r} is not an urgency.", f"Choose one of {', '.join(URGENCIES)}.")
-    return level
+    return check_urgency(text.strip().lower())
 
 
 def _text(word: Word) -> OsText:

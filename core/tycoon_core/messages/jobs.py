@@ -18,6 +18,18 @@ MAX_SCRIPT_BYTES = 4 << 20
 WaitSeconds = Annotated[float, msgspec.Meta(ge=0, le=60)]
 
 
+def parse_job_id(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 18):
+        raise InvalidInput(f"{text[:40]!r} is not a job's id.", "`tycoon jobs` lists them.")
+    return int(text)
+
+
+def check_urgency(level: str) -> Urgency:
+    if level not in URGENCIES:
+        raise InvalidInput(f"{level!r} is not an urgency.", f"Choose one of {', '.join(URGENCIES)}.")
+    return level
+
+
 def _check_range(value: float | None, low: float, high: float, what: str) -> None:
     if value is None:
         return
@@ -30,8 +42,8 @@ def _check_bid(bid: float | None, urgency: str | None) -> None:
         raise InvalidInput("Give either a bid or an urgency, not both.")
     if bid is not None:
         to_micros(bid, "bid")
-    if urgency is not None and urgency not in URGENCIES:
-        raise InvalidInput(f"{urgency!r} is not an urgency.", f"Choose one of {', '.join(URGENCIES)}.")
+    if urgency is not None:
+        check_urgency(urgency)
 
 
 class BidRequest(Request):

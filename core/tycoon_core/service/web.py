@@ -23,12 +23,11 @@ from tycoon_core.errors import (
     WrongMethod,
 )
 from tycoon_core.messages.accounts import Member, Role, check_idempotency_key
-from tycoon_core.messages.jobs import Health
+from tycoon_core.messages.jobs import Health, parse_job_id
 from tycoon_core.service import openapi
 
 log = logging.getLogger(__name__)
 R = TypeVar("R")
-_JOB_ID = re.compile(r"[0-9]{1,18}")
 _NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 
 
@@ -38,10 +37,7 @@ class Call(NamedTuple):
 
     @property
     def job_id(self) -> int:
-        text = self.http.match_info["id"]
-        if not _JOB_ID.fullmatch(text):
-            raise InvalidInput(f"{text[:40]!r} is not a job id.", "`tycoon jobs` lists them.")
-        return int(text)
+        return parse_job_id(self.http.match_info["id"])
 
     @property
     def key(self) -> str | None:
