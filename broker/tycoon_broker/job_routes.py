@@ -43,7 +43,7 @@ class JobRoutes:
         api.add(routes.CANCEL, self._cancel, PEOPLE)
         api.add(routes.OUTPUT, self._output, PEOPLE)
         api.add(routes.LOGS, self._logs, PEOPLE)
-        api.add(routes.HOSTS, self._hosts, PEOPLE)
+        api.add(routes.HOSTS, self._hosts, (*PEOPLE, "host"))
         api.add(routes.QUOTE, self._quote, PEOPLE)
 
     def _view(self, call: Call, job: LiveJob) -> JobInfo:

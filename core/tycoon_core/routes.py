@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeVar
 
-from tycoon_core.messages import accounts, jobs, settlement
+from tycoon_core.messages import accounts, hosts, jobs, settlement
 from tycoon_core.signing import Signed
 
 MSGPACK = "application/msgpack"
@@ -47,6 +47,9 @@ CANCEL = Route("POST /v1/jobs/{id}/cancel", "Stop a job; wait for it to see it e
 OUTPUT = Route("GET /v1/jobs/{id}/output", "Read a job's output by pages", jobs.OutputQuery, jobs.OutputPage)
 LOGS = Route("GET /v1/jobs/{id}/logs", "Stream a job's output as plain bytes", jobs.LogsQuery, bytes)
 HOSTS = Route("GET /v1/hosts", "List hosts and their prices", None, list[jobs.HostInfo])
+CHANGE_HOST = Route(
+    "PATCH /v1/hosts/{name}", "Drain, label or dedicate a host", hosts.HostChange, jobs.HostInfo
+)
 QUOTE = Route("GET /v1/quote", "What each urgency would buy now", jobs.Needs, list[jobs.QuoteLine])
 
 ACCOUNTS = Route("GET /v1/accounts", "List accounts (administrators)", None, list[accounts.AccountInfo])

@@ -139,6 +139,9 @@ class Offer(msgspec.Struct, frozen=True):
     cores: int
     mem_bytes: int
     labels: dict[str, str]
+    detected: dict[str, str] = {}
+    dedicated: str = ""
+    allowed: list[str] = []
 
 
 class Report(msgspec.Struct):
