@@ -79,6 +79,13 @@ class Ledger:
             raise NotFound(f"There is no account {name!r}.", "Check the spelling.", code="unknown_account")
         return account
 
+    def host(self, principal: str) -> Member:
+        member = self.members.get(principal)
+        if member is None or member.role != "host":
+            name = principal.partition(":")[2] or principal
+            raise NotFound(f"There is no host {name!r}.", "See `tycoon hosts`.", code="unknown_host")
+        return member
+
     def standing(self, name: str, now: float) -> Standing:
         """With the income that is due, though it enters the journal only when the balance next moves."""
         account = self.person(name)
@@ -96,11 +103,24 @@ class Ledger:
             available=to_credits(standing.available_micros),
             income=to_credits(account.income_micros),
             savings_cap=to_credits(account.cap_micros),
+            revoked=account.member.revoked,
         )
 
     def enrol(self, member: Member, now: float) -> None:
         """Register a host or the broker: a key with no money of its own."""
-        self._record_terms("opening", Account(member), [], now)
+        self._record_terms("change" if member.name in self.members else "opening", Account(member), [], now)
+
+    def revoke(self, member: Member, now: float) -> int:
+        """Take a key away. A host can then claim no more, so return what was held there, and say how much."""
+        if member.revoked:
+            return 0
+        holds = [hold for hold in self.holds.values() if hold.voucher.host == member.name]
+        for hold in holds:
+            self._pay_from(hold, "expiry", {}, True, now)
+        account = self.accounts[member.name]
+        account.member = msgspec.structs.replace(member, public_key=b"")
+        self._record_terms("change", account, [], now)
+        return sum(hold.left_micros for hold in holds)
 
     def open_account(self, request: NewAccount, now: float) -> None:
         if request.name in self.accounts:
@@ -155,9 +175,8 @@ class Ledger:
         self._post(Entry("transfer", now, sender, [(sender, -micros), (to, micros)], reference, to, memo))
 
     def issue_voucher(self, request: VoucherRequest, now: float) -> Voucher:
-        host = self.members.get(request.host)
-        if host is None or host.role != "host":
-            raise NotFound(f"There is no host {request.host!r}.")
+        if self.host(request.host).revoked:
+            raise Forbidden(f"The key of {request.host} has been revoked.", code="revoked")
         micros = min(request.amount_micros, self.standing(request.account, now).available_micros)
         if not micros:
             raise InsufficientFunds(f"There is nothing to hold for {request.account}.")

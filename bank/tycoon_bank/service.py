@@ -2,18 +2,20 @@
 
 import asyncio
 import secrets
-import socket
 import time
 from typing import NamedTuple
 
 from tycoon_bank import journal, statements
+from tycoon_bank.admission import Admission, Entrance, read_invitations
 from tycoon_bank.audit import Auditor
+from tycoon_bank.invitations import Invitation
 from tycoon_core import routes, signing, tokens
-from tycoon_core.errors import Conflict, Forbidden
+from tycoon_core.errors import Forbidden
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
 from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
 from tycoon_core.money import to_credits, to_micros
+from tycoon_core.service.listening import Listener
 from tycoon_core.service.store import Store
 from tycoon_core.service.tasks import Changes, Supervisor
 from tycoon_core.service.web import Api, Call, digest
@@ -30,12 +32,14 @@ class BankConfig(NamedTuple):
     redis_url: str
     founders: list[Member]
     is_new: bool
+    entrance: Entrance
 
 
-async def serve(config: BankConfig, listener: socket.socket, tasks: Supervisor) -> None:
+async def serve(config: BankConfig, listener: Listener, tasks: Supervisor) -> None:
     store = Store(config.redis_url, config.cluster, tokens.BANK)
     await store.open(journal.FORMAT, may_be_new=config.is_new)
-    bank = Bank(config, store, await journal.read_snapshot(store, config.key.public))
+    snapshot = await journal.read_snapshot(store, config.key.public)
+    bank = Bank(config, store, snapshot, await read_invitations(store, config.key.public))
     tasks.start(store.run())
     tasks.start(bank.expire_vouchers())
     await bank.found()
@@ -43,7 +47,9 @@ async def serve(config: BankConfig, listener: socket.socket, tasks: Supervisor) 
 
 
 class Bank:
-    def __init__(self, config: BankConfig, store: Store, snapshot: journal.Snapshot) -> None:
+    def __init__(
+        self, config: BankConfig, store: Store, snapshot: journal.Snapshot, invitations: list[Invitation]
+    ) -> None:
         self._config = config
         self._store = store
         self._ledger = snapshot.ledger
@@ -51,6 +57,10 @@ class Bank:
         self._directory_version = self._journal.length
         self._directory_changes = Changes()
         self._auditing = asyncio.Lock()
+        founders = {member.name for member in config.founders}
+        self._admission = Admission(
+            config.entrance, config.key, founders, store, self._ledger, invitations, self._record_member
+        )
 
     def api(self) -> Api:
         api = Api(tokens.BANK, self._config.cluster, self._authenticate)
@@ -64,6 +74,7 @@ class Bank:
         api.add(routes.DIRECTORY, self._directory, ("broker",))
         api.add(routes.VOUCHER, self._voucher, ("broker",))
         api.add(routes.CLAIM, self._claim, ("host",))
+        self._admission.add_to(api)
         return api
 
     async def found(self) -> None:
@@ -128,12 +139,13 @@ class Bank:
     async def _change_account(self, call: Call, change: accounts.AccountChange) -> AccountInfo:
         self._store.check_writable()
         name = call.http.match_info["name"]
-        if (change.admin is False or change.public_key) and any(
-            name == f.name for f in self._config.founders
-        ):
-            raise Conflict(f"{name} starts and stops this cluster, so it keeps its key and its role.")
+        disempowers = change.admin is False or change.public_key is not None
+        if disempowers:
+            self._admission.check_not_founder(name)
         self._ledger.change_account(name, change, time.time())
         self._record_member()
+        if disempowers:
+            self._admission.withdraw_those_by(name)
         return await self._account(call, None)
 
     async def _statement(self, call: Call, query: accounts.StatementQuery) -> accounts.Statement:

@@ -1,6 +1,7 @@
 """The broker's copy of the bank's keys and balances, so that the bank is not on the path of a job."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 from tycoon.async_transport import AsyncTransport
@@ -13,6 +14,7 @@ from tycoon_core.messages.settlement import DirectoryQuery, Standing
 _REFRESH_S = 2
 _RETRY_S = 0.1
 _MAX_LOOKUPS = 4
+_NEW_KEY_S = 0.5
 
 
 class DirectoryCopy:
@@ -52,12 +54,18 @@ class DirectoryCopy:
         try:
             return self._check(token)
         except Unauthenticated as refusal:
-            if refusal.code != "unknown_account":
-                raise
-        # The account may have been opened an instant ago.
+            code = refusal.code
+        # The account may have been opened, or its key replaced, an instant ago.
+        if code == "unknown_account":
+            await self._look_up()
+        elif code in ("revoked", "bad_signature"):
+            with contextlib.suppress(Unavailable, TimeoutError):
+                await asyncio.wait_for(self._look_up(), _NEW_KEY_S)
+        return self._check(token)
+
+    async def _look_up(self) -> None:
         async with self._lookups:
             await self.refresh()
-        return self._check(token)
 
     def _check(self, token: str) -> Member:
         return tokens.authenticate(

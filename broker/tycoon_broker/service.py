@@ -1,6 +1,5 @@
 """Puts the broker together and serves it."""
 
-import socket
 from typing import NamedTuple
 
 from tycoon.async_transport import AsyncTransport
@@ -11,6 +10,7 @@ from tycoon_broker.host_links import HostLinks
 from tycoon_broker.job_routes import JobRoutes
 from tycoon_broker.records import FORMAT, Records
 from tycoon_core import routes, tokens
+from tycoon_core.service.listening import Listener
 from tycoon_core.service.store import Store
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.service.web import Api
@@ -18,15 +18,22 @@ from tycoon_core.signing import Key
 
 
 class BrokerConfig(NamedTuple):
+    """`urls` has the bank and the head's own host, on loopback. `ca` vouches for the other hosts.
+
+    The jobs of a host that has been silent for `host_timeout_s` are given up; None leaves that to the broker.
+    """
+
     cluster: str
     key: Key
     redis_url: str
-    bank_url: str
+    urls: dict[str, str]
     is_new: bool
+    ca: str | None = None
+    host_timeout_s: float | None = None
 
 
-async def serve(config: BrokerConfig, listener: socket.socket, tasks: Supervisor) -> None:
-    session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, {tokens.BANK: config.bank_url})
+async def serve(config: BrokerConfig, listener: Listener, tasks: Supervisor) -> None:
+    session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, config.urls, config.ca)
     store = Store(config.redis_url, config.cluster, tokens.BROKER)
     await store.open(FORMAT, may_be_new=config.is_new)
     tasks.start(store.run())

@@ -1,14 +1,20 @@
 """Carries out steps on the running event loop."""
 
 import asyncio
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 from yarl import URL
 
 from tycoon.session import NoResponse, Pause, Request, Response, Steps
+from tycoon_core import tls
 
 T = TypeVar("T")
+
+
+def tls_options(peer: tls.Peer | None) -> dict[str, Any]:
+    """For aiohttp's `request` and `ws_connect`."""
+    return {"ssl": tls.client_context(peer), "server_hostname": peer.name} if peer else {}
 
 
 class AsyncTransport:
@@ -41,6 +47,7 @@ class AsyncTransport:
                 data=request.body,
                 timeout=aiohttp.ClientTimeout(total=request.timeout_s),
                 allow_redirects=False,
+                **tls_options(request.peer),
             ) as reply:
                 return Response(reply.status, await reply.read())
         except (aiohttp.ClientError, TimeoutError) as error:

@@ -96,6 +96,12 @@ class Client(_BaseClient):
     accounts = _blocking(Operations.accounts)
     add_account = _blocking(Operations.add_account)
     change_account = _blocking(Operations.change_account)
+    invite = _blocking(Operations.invite)
+    invite_host = _blocking(Operations.invite_host)
+    invitations = _blocking(Operations.invitations)
+    withdraw_invitation = _blocking(Operations.withdraw_invitation)
+    revoke = _blocking(Operations.revoke)
+    revoke_host = _blocking(Operations.revoke_host)
 
 
 class AsyncClient(_BaseClient):
@@ -145,3 +151,9 @@ class AsyncClient(_BaseClient):
     accounts = _awaiting(Operations.accounts)
     add_account = _awaiting(Operations.add_account)
     change_account = _awaiting(Operations.change_account)
+    invite = _awaiting(Operations.invite)
+    invite_host = _awaiting(Operations.invite_host)
+    invitations = _awaiting(Operations.invitations)
+    withdraw_invitation = _awaiting(Operations.withdraw_invitation)
+    revoke = _awaiting(Operations.revoke)
+    revoke_host = _awaiting(Operations.revoke_host)

@@ -3,17 +3,28 @@
 import os
 from pathlib import Path
 
+from tycoon_core import tls
 from tycoon_core.errors import NotFound, Unavailable
-from tycoon_core.files import Document, read_document, write_document
+from tycoon_core.files import Document, read_document, write_document, write_private
 from tycoon_core.messages.accounts import check_name
 
 
 class Addresses(Document, tag="tycoon.cluster.v1"):
-    """`urls` maps each audience (`broker`, `bank`, `host:NAME`) to where it listens."""
+    """`urls` maps each audience (`broker`, `bank`, `host:NAME`) to where it listens.
+
+    `ca` vouches for those that speak TLS. A host's home has no default account until someone logs in.
+    """
+
+    later_format = "tycoon.cluster.v2"
 
     cluster: str
     default_account: str
     urls: dict[str, str]
+    ca: str | None = None
+
+    def needs_later_format(self) -> bool:
+        """An older Tycoon would send its requests to an https address in the clear."""
+        return any(map(tls.is_secure, self.urls.values()))
 
 
 class Identity(Document, tag="tycoon.identity.v1"):
@@ -26,6 +37,7 @@ class Home:
         path = path or os.environ.get("TYCOON_HOME") or xdg_folder("XDG_DATA_HOME", "~/.local/share")
         self.path = Path(path).expanduser().absolute()
         self.addresses_path = self.path / "cluster.json"
+        self.ca_path = self.path / "ca.pem"
 
     def addresses(self) -> Addresses:
         try:
@@ -33,11 +45,13 @@ class Home:
         except FileNotFoundError:
             raise Unavailable(
                 f"There is no cluster in {self.path}.",
-                "Start one with `tycoon up`, or set TYCOON_HOME.",
+                "Start one with `tycoon up`, enter one with `tycoon login`, or set TYCOON_HOME.",
                 code="no_cluster",
             ) from None
 
     def save_addresses(self, addresses: Addresses) -> None:
+        if addresses.ca:  # For curl and the like.
+            write_private(self.ca_path, addresses.ca.encode())
         write_document(self.addresses_path, addresses)
 
     def identity_path(self, name: str) -> Path:

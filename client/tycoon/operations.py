@@ -1,28 +1,14 @@
 """Everything a client can do, written once as steps. See `tycoon.session`."""
 
-import operator
-import os
 import time
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from tycoon import submission
-from tycoon.home import Home, Identity
-from tycoon.session import Session, Steps
-from tycoon_core import routes, tokens
-from tycoon_core.errors import InvalidInput, NotFound, TycoonError, Unavailable
-from tycoon_core.messages.accounts import (
-    AccountChange,
-    AccountInfo,
-    AuditReport,
-    NewAccount,
-    Statement,
-    StatementQuery,
-    TransferInfo,
-    TransferRequest,
-    check_idempotency_key,
-    check_name,
-)
+from tycoon.account_operations import AccountOperations, checked_key
+from tycoon.session import Steps
+from tycoon_core import routes
+from tycoon_core.errors import InvalidInput, NotFound, Unavailable
 from tycoon_core.messages.jobs import (
     HostInfo,
     JobInfo,
@@ -33,7 +19,6 @@ from tycoon_core.messages.jobs import (
     QuoteLine,
     Stream,
 )
-from tycoon_core.signing import Key
 from tycoon_core.tokens import BANK, BROKER
 
 _LONG_POLL_S = 30
@@ -41,22 +26,15 @@ _OUTAGE_S = 600
 """How long a wait that is under way outlasts a broker that is down."""
 _CANCEL_WAIT_S = 15
 _BID_TIMEOUT_S = 4
-_AUDIT_TIMEOUT_S = 3600
 
 
-class Operations:
-    def __init__(self, home: str | os.PathLike[str] | None, account: str | None) -> None:
-        self.home = Home(home)
-        addresses = self.home.addresses()
-        identity = self.home.identity(addresses.default_account if account is None else account)
-        self.session = Session(addresses.cluster, identity.name, Key(identity.secret_key), addresses.urls)
-
+class Operations(AccountOperations):
     def submit(
         self, command: Sequence[submission.Word] = (), **options: Unpack[submission.Options]
     ) -> Steps[JobInfo]:
         submission.check_options(options, submission.Options)
         spec = submission.make_spec(command, options)
-        return self.session.call(BROKER, routes.SUBMIT, spec, key=_key(options.get("idempotency_key")))
+        return self.session.call(BROKER, routes.SUBMIT, spec, key=checked_key(options.get("idempotency_key")))
 
     def show(self, job_id: int) -> Steps[JobInfo]:
         """A job as it stands now."""
@@ -142,103 +120,3 @@ class Operations:
         """What each urgency, and `bid` if given, would buy a job of this size now."""
         submission.check_options(size, submission.Size)
         return self.session.call(BROKER, routes.QUOTE, submission.make_needs(size))
-
-    def balance(self, account: str | None = None) -> Steps[AccountInfo]:
-        """Your account, or for an administrator any account."""
-        return self.session.call(BANK, routes.ACCOUNT, name=self._account(account))
-
-    def statement(self, account: str | None = None, *, limit: int = 50) -> Steps[Statement]:
-        """The latest lines: one for each job, transfer and day of income."""
-        query = StatementQuery(operator.index(limit))
-        return self.session.call(BANK, routes.STATEMENT, query, name=self._account(account))
-
-    def transfer(
-        self, to: str, credits: float, *, memo: str = "", idempotency_key: str | None = None
-    ) -> Steps[TransferInfo]:
-        """Give credits away. Calls with the same `idempotency_key` move them once."""
-        request = TransferRequest(to, submission.plain(credits), memo)
-        return self.session.call(BANK, routes.TRANSFER, request, key=_key(idempotency_key))
-
-    def audit(self) -> Steps[AuditReport]:
-        """Have the bank recompute every balance from its journal."""
-        return self.session.call(BANK, routes.AUDIT, timeout_s=_AUDIT_TIMEOUT_S)
-
-    def accounts(self) -> Steps[list[AccountInfo]]:
-        """Every account (administrators)."""
-        return self.session.call(BANK, routes.ACCOUNTS)
-
-    def add_account(
-        self,
-        name: str,
-        *,
-        unix_user: str | None = None,
-        income: float | None = None,
-        balance: float | None = None,
-        savings_cap: float | None = None,
-        admin: bool = False,
-    ) -> Steps[AccountInfo]:
-        """Open an account and save its key in this home (administrators)."""
-        path = self.home.identity_path(name)
-        known = path.exists()
-        key = Key(self.home.identity(name).secret_key) if known else Key.generate()
-        request = NewAccount(
-            name=name,
-            public_key=key.public,
-            unix_user=unix_user,
-            income=income,
-            balance=balance,
-            savings_cap=savings_cap,
-            admin=admin,
-        )
-        # The key is saved first, so that an account never exists whose key was lost.
-        if not known:
-            self.home.save_identity(Identity(name, key.secret))
-        try:
-            return (yield from self.session.call(BANK, routes.OPEN_ACCOUNT, request))
-        except TycoonError as error:
-            if not known and error.code != "outcome_unknown":
-                path.unlink()
-            raise
-
-    def change_account(
-        self,
-        name: str,
-        *,
-        unix_user: str | None = None,
-        income: float | None = None,
-        savings_cap: float | None = None,
-        admin: bool | None = None,
-        new_key: bool = False,
-    ) -> Steps[AccountInfo]:
-        """Change the settings that are given (administrators). `new_key` replaces a lost or leaked key."""
-        if new_key and name == self.session.name:
-            raise InvalidInput(
-                "Another administrator must replace your key, so that a failure cannot lock you out."
-            )
-        key = Key.generate() if new_key else None
-        change = AccountChange(
-            public_key=key.public if key else None,
-            unix_user=unix_user,
-            income=income,
-            savings_cap=savings_cap,
-            admin=admin,
-        )
-        info = yield from self.session.call(BANK, routes.CHANGE_ACCOUNT, change, name=self._account(name))
-        if key:
-            self.home.save_identity(Identity(name, key.secret))
-        return info
-
-    def _account(self, name: str | None) -> str:
-        return check_name(self.session.name if name is None else name, "an account's name")
-
-    def token(self, audience: str = BROKER, life: submission.Duration = tokens.DEFAULT_LIFE_S) -> str:
-        """A bearer token for `broker`, `bank` or `host:NAME`."""
-        if audience not in (BANK, BROKER) and not audience.startswith(tokens.host_principal("")):
-            raise InvalidInput(
-                f"{audience!r} is not a service.", f"Choose one of {', '.join(self.session.urls)}."
-            )
-        return self.session.token(audience, submission.seconds(life))
-
-
-def _key(key: str | None) -> str | None:
-    return key if key is None else check_idempotency_key(key)

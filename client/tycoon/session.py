@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from tycoon_core import tokens
+from tycoon_core import tls, tokens
 from tycoon_core.errors import Problem, TooLarge, Unavailable, error_from
 from tycoon_core.routes import MAX_BODY_BYTES, MSGPACK, Route
 from tycoon_core.signing import Key
@@ -29,6 +29,7 @@ class Request(NamedTuple):
     headers: dict[str, str]
     body: bytes | None
     timeout_s: float
+    peer: tls.Peer | None = None
 
 
 class Response(NamedTuple):
@@ -51,14 +52,18 @@ Steps = Generator[Request | Pause, Response | NoResponse | None, T]
 
 
 class Session:
-    """One identity's view of one cluster."""
+    """One identity's view of one cluster. Hosts may be added to `urls` at any time."""
 
-    def __init__(self, cluster: str, name: str, key: Key, urls: Mapping[str, str]) -> None:
+    def __init__(
+        self, cluster: str, name: str, key: Key, urls: Mapping[str, str], ca: str | None = None
+    ) -> None:
         self.cluster = cluster
         self.name = name
         self.urls = dict(urls)
         self.clock_skew_s = 0.0
         self._key = key
+        self._ca = ca
+        self._on_loopback = {audience: url for audience, url in urls.items() if not tls.is_secure(url)}
         self._tokens: dict[str, tuple[float, str]] = {}
 
     def now(self) -> float:
@@ -72,6 +77,22 @@ class Session:
         if not 0 <= self.now() - made_at < _TOKEN_REUSE_S:
             made_at, token = self._tokens[audience] = self.now(), self.token(audience, tokens.DEFAULT_LIFE_S)
         return {"Authorization": f"Bearer {token}"}
+
+    def locate(self, audience: str) -> tuple[str, tls.Peer | None]:
+        """Where to connect, and over TLS who must answer there."""
+        url = self.urls[audience]
+        if not tls.is_secure(url):
+            return url, None
+        # What this machine advertises to others may be out of its own reach, as behind NAT.
+        if audience in self._on_loopback:
+            return self._on_loopback[audience], None
+        if self._ca is None:
+            raise Unavailable(
+                f"The {audience} at {url} speaks TLS, and this home lacks the cluster's CA.",
+                "Import a new `tycoon account export`, or use `tycoon login`.",
+                code="no_ca",
+            )
+        return url, tls.Peer(self._ca, tls.role_name(audience))
 
     def call(
         self,
@@ -100,10 +121,11 @@ class Session:
         if route.keyed:
             headers["Idempotency-Key"] = key or os.urandom(16).hex()
         timeout_s += getattr(message, "wait_s", 0)
-        url, failing_since, maybe_applied, pause_s = self.urls[audience], None, False, 0.0
+        url, peer = self.locate(audience)
+        failing_since, maybe_applied, pause_s = None, False, 0.0
         while True:
             answer = yield Request(
-                url, route.method, target, headers | self.authorization(audience), body, timeout_s
+                url, route.method, target, headers | self.authorization(audience), body, timeout_s, peer
             )
             assert answer is not None
             if isinstance(answer, Response):
@@ -138,4 +160,7 @@ def _unreachable(audience: str, url: str, failure: NoResponse, maybe_applied: bo
     if maybe_applied:
         hint = "It may have acted on the request: check before you ask again."
         return Unavailable(detail, hint, code="outcome_unknown")
-    return Unavailable(detail, "See `tycoon status`; `tycoon up` starts what is down.", code="unreachable")
+    hint = "See `tycoon status`; `tycoon up` starts what is down."
+    if tls.is_secure(url):
+        hint = "Check the network, and `tycoon status` on that machine."
+    return Unavailable(detail, hint, code="unreachable")

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import httptools
 
 from tycoon.session import NoResponse, Pause, Request, Response, Steps
+from tycoon_core import tls
 
 T = TypeVar("T")
 _CONNECT_S = 5
@@ -41,10 +42,23 @@ class _Reply:
         return Response(parser.get_status_code(), b"".join(self._chunks))
 
 
+def _connect(request: Request) -> socket.socket:
+    address, peer = urlsplit(request.url), request.peer
+    connection = socket.create_connection(
+        (address.hostname, address.port or (443 if peer else 80)), _CONNECT_S
+    )
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if peer is None:
+        return connection
+    with connection:  # Wrapping takes its descriptor over.
+        connection.settimeout(request.timeout_s)
+        return tls.client_context(peer).wrap_socket(connection, server_hostname=peer.name)
+
+
 class Transport:
     def __init__(self) -> None:
         # Keyed by process too: a forked child must not read its parent's replies.
-        self._idle: defaultdict[tuple[int, str], list[socket.socket]] = defaultdict(list)
+        self._idle: defaultdict[tuple[int, str, tls.Peer | None], list[socket.socket]] = defaultdict(list)
 
     def run(self, steps: Steps[T]) -> T:
         answer: Response | NoResponse | None = None
@@ -61,7 +75,7 @@ class Transport:
                 answer = self._exchange(step)
 
     def _exchange(self, request: Request) -> Response | NoResponse:
-        idle, address = self._idle[os.getpid(), request.url], urlsplit(request.url)
+        idle, address = self._idle[os.getpid(), request.url, request.peer], urlsplit(request.url)
         body = request.body or b""
         headers = {"Host": address.netloc, "Content-Length": len(body), **request.headers}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
@@ -69,10 +83,9 @@ class Transport:
             connection = idle.pop()
         except IndexError:
             try:
-                connection = socket.create_connection((address.hostname, address.port or 80), _CONNECT_S)
+                connection = _connect(request)
             except OSError as error:
                 return NoResponse(error.strerror or str(error), sent=False)
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             connection.settimeout(request.timeout_s)
             connection.sendall(f"{request.method} {request.path} HTTP/1.1\r\n{head}\r\n".encode() + body)

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
@@ -10,7 +10,16 @@ from tycoon_core.errors import InvalidInput
 
 
 class Document(msgspec.Struct, tag_field="format"):
-    """Subclasses set a tag such as `tycoon.identity.v1`; a document with another tag is refused."""
+    """Subclasses set a tag such as `tycoon.identity.v1`; a document with another tag is refused.
+
+    One that has gained fields keeps its tag while an older Tycoon can safely ignore them, and is stamped
+    with `later_format` when it cannot.
+    """
+
+    later_format: ClassVar[str | None] = None
+
+    def needs_later_format(self) -> bool:
+        return False
 
 
 class _Stamped(msgspec.Struct):
@@ -21,13 +30,17 @@ D = TypeVar("D", bound=Document)
 
 
 def dump_document(document: Document) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+    fields = msgspec.to_builtins(document)
+    if document.needs_later_format():
+        fields["format"] = document.later_format
+    return msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
 
 
 def parse_document(data: bytes, kind: type[D], source: object) -> D:
     try:
         text = data.decode("utf-8-sig")
-        msgspec.json.decode(text, type=_Stamped)
+        if msgspec.json.decode(text, type=_Stamped).format == kind.later_format:
+            return msgspec.convert(msgspec.json.decode(text) | {"format": kind.__struct_config__.tag}, kind)
         return msgspec.json.decode(text, type=kind)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(
@@ -42,11 +55,15 @@ def read_document(path: Path, kind: type[D]) -> D:
 
 
 def write_document(path: Path, document: Document) -> None:
-    """Return once the document would survive a power cut."""
+    write_private(path, dump_document(document))
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Return once the file would survive a power cut."""
     make_private_folder(path.parent)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(dump_document(document))
+        file.write(data)
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)

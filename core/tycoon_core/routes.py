@@ -2,13 +2,14 @@
 
 from typing import Any, Generic, TypeVar
 
-from tycoon_core.messages import accounts, hosts, jobs, settlement
+from tycoon_core.messages import accounts, hosts, invitations, jobs, settlement
 from tycoon_core.signing import Signed
 
 MSGPACK = "application/msgpack"
 JSON = "application/json"
 MAX_BODY_BYTES = 8 << 20
 LINK_PATH = "/v1/link"
+CA_PATH = "/ca.pem"
 
 Reply = TypeVar("Reply")
 
@@ -78,6 +79,34 @@ TRANSFER = Route(
     keyed=True,
 )
 AUDIT = Route("GET /v1/audit", "Recompute every balance from the journal", None, accounts.AuditReport)
+INVITE = Route(
+    "POST /v1/invitations",
+    "Invite a person or hosts (administrators)",
+    invitations.InvitationRequest,
+    invitations.NewInvitation,
+    keyed=True,
+)
+INVITATIONS = Route(
+    "GET /v1/invitations", "List recent invitations (administrators)", None, list[invitations.InvitationInfo]
+)
+WITHDRAW = Route(
+    "DELETE /v1/invitations/{name}",
+    "Withdraw an invitation by its id, or all for one name (administrators)",
+    None,
+    list[invitations.InvitationInfo],
+)
+REDEEM = Route(
+    "POST /v1/redemptions",
+    "Register a key; the bearer token is the invitation's secret",
+    invitations.Redemption,
+    invitations.Welcome,
+)
+REVOKE_ACCOUNT = Route(
+    "DELETE /v1/accounts/{name}/key", "Revoke an account's key (administrators)", None, invitations.Revocation
+)
+REVOKE_HOST = Route(
+    "DELETE /v1/hosts/{name}/key", "Revoke a host's key (administrators)", None, invitations.Revocation
+)
 DIRECTORY = Route(
     "GET /v1/directory", "Keys and standings (the broker)", settlement.DirectoryQuery, settlement.Directory
 )

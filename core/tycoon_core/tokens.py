@@ -48,8 +48,14 @@ def authenticate(text: str, cluster: str, audience: str, members: Mapping[str, M
         if member is None:
             raise Unauthenticated(
                 f"There is no account {token.subject!r} here.",
-                "Ask an administrator for `tycoon account add`.",
+                "Ask an administrator for `tycoon invite`.",
                 code="unknown_account",
+            )
+        if member.revoked:
+            raise Unauthenticated(
+                f"The key of {member.name} has been revoked.",
+                "Ask an administrator for a new invitation.",
+                code="revoked",
             )
         _check_signature(text, member.public_key)
     except Forbidden as error:

@@ -1,5 +1,6 @@
 """What an agent is configured with, and the parts that it builds from that and its stored state."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from tycoon_hostagent.keeper_link import KeeperLink
 from tycoon_hostagent.state import HostState, JobState, StateFile
 
 log = logging.getLogger(__name__)
+_STATE_FILE = "state.sqlite"
 
 
 class AgentConfig(NamedTuple):
@@ -34,13 +36,24 @@ class AgentConfig(NamedTuple):
     cores: int | None
     driver: str
     labels: dict[str, str]
+    ca: str | None = None
+    dedicated: str = ""
+    allowed: tuple[str, ...] = ()
+
+
+def jobs_left(folder: Path) -> list[int]:
+    """The jobs that a stopped agent left running."""
+    if not (folder / _STATE_FILE).exists():
+        return []
+    with contextlib.closing(StateFile(folder / _STATE_FILE)) as state:
+        return [job.terms.id for job in state.load(JobState) if not job.status.finished]
 
 
 class Parts:
     def __init__(self, config: AgentConfig, send: Callable[[link.FromHost], None]) -> None:
         self.folder = make_private_folder(config.folder)
         make_private_folder(self.folder / "logs")
-        self.state = StateFile(self.folder / "state.sqlite")
+        self.state = StateFile(self.folder / _STATE_FILE)
         self.host = next(iter(self.state.load(HostState)), None) or HostState()
         # A copy of the folder counts as another boot, so that it never takes the original's jobs for its own.
         inode = self.folder.stat().st_ino
@@ -61,7 +74,9 @@ class Parts:
         self.host.boot, self.host.driver, self.host.driver_roots = boot, self.driver.name, self.driver.roots
         self.state.save(self.host)
         urls = {tokens.BROKER: config.broker_url, tokens.BANK: config.bank_url}
-        self.session = Session(config.cluster, tokens.host_principal(config.name), config.key, urls)
+        self.session = Session(
+            config.cluster, tokens.host_principal(config.name), config.key, urls, config.ca
+        )
         self.session.clock_skew_s = self.host.clock_skew_s
         self.transport = AsyncTransport()
         self.cashier = Cashier(self.state, self.session, self.transport, config.key, config.bank_key, send)
@@ -73,4 +88,6 @@ class Parts:
             cores=len(self.cpus),
             mem_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
             labels=config.labels,
+            dedicated=config.dedicated,
+            allowed=list(config.allowed),
         )

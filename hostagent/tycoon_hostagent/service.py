@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import logging
-import socket
 import time
 from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 
 import aiohttp
 
+from tycoon.async_transport import tls_options
 from tycoon_core import routes, tokens
+from tycoon_core.errors import TycoonError
 from tycoon_core.messages import link
 from tycoon_core.service.channel import HEARTBEAT_S, MAX_FRAME_BYTES, Channel
+from tycoon_core.service.listening import Listener
 from tycoon_core.service.tasks import Supervisor
 from tycoon_hostagent.host_routes import HostRoutes
 from tycoon_hostagent.jobs import Jobs
@@ -20,10 +23,11 @@ from tycoon_hostagent.parts import AgentConfig, Parts
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE_S = 1
+_LONGEST_REFUSED_PAUSE_S = 15
 _LAST_CLAIMS_S = 2
 
 
-async def serve(config: AgentConfig, listener: socket.socket, tasks: Supervisor) -> None:
+async def serve(config: AgentConfig, listener: Listener, tasks: Supervisor) -> None:
     agent = Agent(config, tasks)
     try:
         await agent.run(listener)
@@ -37,11 +41,12 @@ class Agent:
         self._config = config
         self._tasks = tasks
         self._channel: Channel | None = None
+        self._link_trouble: str | None = None
         self._has_keeper = asyncio.Event()
         self._parts = Parts(config, self._send)
         self._jobs = Jobs(self._parts, tasks, self._send)
 
-    async def run(self, listener: socket.socket) -> None:
+    async def run(self, listener: Listener) -> None:
         self._tasks.start(self._follow_keeper())
         await self._has_keeper.wait()
         self._tasks.start(self._jobs.floor.run())
@@ -77,30 +82,54 @@ class Agent:
 
     async def _follow_broker(self) -> None:
         session, pause_s = self._parts.session, 0.01
+        url, peer = session.locate(tokens.BROKER)
         while True:
+            longest_pause_s = _LONGEST_PAUSE_S
             try:
                 async with self._parts.transport.http.ws_connect(
-                    session.urls[tokens.BROKER] + routes.LINK_PATH,
+                    url + routes.LINK_PATH,
                     headers=session.authorization(tokens.BROKER),
                     protocols=[link.PROTOCOL],
                     heartbeat=HEARTBEAT_S,
                     max_msg_size=MAX_FRAME_BYTES,
+                    **tls_options(peer),
                 ) as websocket:
+                    self._note_link(None)
                     self._channel, pause_s = Channel(websocket, link.FromBroker), 0.01
                     self._send(
                         link.Hello(self._parts.offer, self._jobs.reports(list(self._jobs.known.values())))
                     )
                     await self._channel.run(self._receive)
             except aiohttp.WSServerHandshakeError as refusal:
-                log.warning("The broker refused the link with status %s", refusal.status)
                 # A clock that is far off makes tokens that look expired; the refusal tells the time.
                 if refusal.headers and "Date" in refusal.headers:
                     self._set_clock(parsedate_to_datetime(refusal.headers["Date"]).timestamp())
+                self._note_link(f"it refused with status {refusal.status}. {await self._ask_why()}".strip())
+                if refusal.status == HTTPStatus.UNAUTHORIZED:
+                    longest_pause_s = _LONGEST_REFUSED_PAUSE_S
             except (aiohttp.ClientError, TimeoutError) as error:
-                log.debug("No link to the broker: %s", error)
+                self._note_link(str(error) or "timed out")
             self._channel = None
             await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+            pause_s = min(pause_s * 2, longest_pause_s)
+
+    async def _ask_why(self) -> str:
+        """aiohttp drops the body of a refused handshake, but a plain call is refused for the same reason."""
+        try:
+            await self._parts.transport.run(self._parts.session.call(tokens.BROKER, routes.HOSTS))
+        except TycoonError as refusal:
+            return str(refusal)
+        return ""
+
+    def _note_link(self, trouble: str | None) -> None:
+        """Only changes are logged, since an outage may last for days."""
+        if trouble == self._link_trouble:
+            return
+        self._link_trouble = trouble
+        if trouble:
+            log.warning("No link to the broker: %s", trouble)
+        else:
+            log.info("The link to the broker is back.")
 
     def _set_clock(self, cluster_now: float) -> None:
         parts = self._parts

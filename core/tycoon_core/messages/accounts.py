@@ -32,6 +32,11 @@ def check_idempotency_key(key: str) -> str:
     return key
 
 
+def check_public_key(key: bytes) -> None:
+    if len(key) != KEY_BYTES:
+        raise InvalidInput(f"An Ed25519 public key has {KEY_BYTES} bytes, not {len(key)}.")
+
+
 def check_limit(limit: int) -> None:
     if not 1 <= limit <= MAX_PAGE:
         raise InvalidInput(f"The limit must be from 1 to {MAX_PAGE:,}, not {limit}.")
@@ -49,6 +54,10 @@ class Member(msgspec.Struct, frozen=True):
     public_key: bytes
     unix_user: str = ""
 
+    @property
+    def revoked(self) -> bool:
+        return not self.public_key
+
 
 class AccountInfo(msgspec.Struct):
     """An account, in credits. `held` is the part of `balance` that vouchers have set aside at hosts."""
@@ -61,6 +70,7 @@ class AccountInfo(msgspec.Struct):
     available: float
     income: float
     savings_cap: float
+    revoked: bool = False
 
 
 class AccountChange(Request, kw_only=True):
@@ -73,8 +83,8 @@ class AccountChange(Request, kw_only=True):
     admin: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.public_key is not None and len(self.public_key) != KEY_BYTES:
-            raise InvalidInput(f"An Ed25519 public key has {KEY_BYTES} bytes, not {len(self.public_key)}.")
+        if self.public_key is not None:
+            check_public_key(self.public_key)
         if self.unix_user is not None:
             check_name(self.unix_user, "a Unix user")
         to_micros(self.income or 0, "income")

@@ -1,11 +1,8 @@
 """Serves routes over HTTP: who is calling, what they asked, and the reply or refusal, in JSON or msgpack."""
 
-import asyncio
-import contextlib
 import hashlib
 import logging
 import re
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,6 +22,7 @@ from tycoon_core.errors import (
 from tycoon_core.messages.accounts import Member, Role, check_idempotency_key
 from tycoon_core.messages.jobs import Health, parse_job_id
 from tycoon_core.service import openapi
+from tycoon_core.service.listening import Listener
 
 log = logging.getLogger(__name__)
 R = TypeVar("R")
@@ -83,12 +81,34 @@ class Api:
         self._routes.append(route)
         self.add_raw(route.method, route.path, answer, roles)
 
+    def add_for_guests(self, route: routes.Route[R], handler: Callable[[str, Any], Awaitable[R]]) -> None:
+        """For callers who have no key here yet. The handler gets their bearer token, and must judge it."""
+
+        async def answer(token: str, request: web.Request) -> web.StreamResponse:
+            return _reply(request, await handler(token, await _parse(route, request)))
+
+        self._routes.append(route)
+        self._add_guarded(route.method, route.path, answer)
+
     def add_raw(
         self,
         method: str,
         path: str,
         answer: Callable[[Call], Awaitable[web.StreamResponse]],
         roles: Sequence[Role],
+    ) -> None:
+        async def admit(token: str, request: web.Request) -> web.StreamResponse:
+            caller = await self._authenticate(token)
+            if caller.role not in roles:
+                raise Forbidden(
+                    f"This needs the role {' or '.join(roles)}; {caller.name} has the role {caller.role}."
+                )
+            return await answer(Call(caller, request))
+
+        self._add_guarded(method, path, admit)
+
+    def _add_guarded(
+        self, method: str, path: str, answer: Callable[[str, web.Request], Awaitable[web.StreamResponse]]
     ) -> None:
         async def guarded(request: web.Request) -> web.StreamResponse:
             try:
@@ -98,12 +118,7 @@ class Api:
                         "The request has no bearer token.",
                         f'Send "Authorization: Bearer $(tycoon token --for {self._service})".',
                     )
-                caller = await self._authenticate(token.strip())
-                if caller.role not in roles:
-                    raise Forbidden(
-                        f"This needs the role {' or '.join(roles)}; {caller.name} has the role {caller.role}."
-                    )
-                return await answer(Call(caller, request))
+                return await answer(token.strip(), request)
             except TycoonError as error:
                 return _refusal(error)
             except ConnectionError:
@@ -126,20 +141,19 @@ class Api:
         response.headers["Allow"] = ", ".join(allowed)
         return response
 
-    @contextlib.asynccontextmanager
-    async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
+    async def serve(self, listener: Listener) -> None:
+        async def answer_ca(request: web.Request) -> web.StreamResponse:
+            return web.Response(text=listener.ca, content_type="application/x-pem-file")
+
+        if listener.ca:
+            self._app.router.add_get(routes.CA_PATH, answer_ca)
         self._app.router.add_route("*", "/{rest:.*}", self._no_route)
         runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=0.05)
         await runner.setup()
         try:
-            await web.SockSite(runner, listener, backlog=1024).start()
-            yield
+            await listener.serve(runner)
         finally:
             await runner.cleanup()
-
-    async def serve(self, listener: socket.socket) -> None:
-        async with self.serving(listener):
-            await asyncio.Event().wait()
 
 
 async def _parse(route: routes.Route[Any], request: web.Request) -> Any:
