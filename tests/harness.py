@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,15 +68,23 @@ def watch_cores(jobs, seconds):
 
 
 class Cluster:
-    def __init__(self, home):
+    """A home: a cluster's head, a joined host or a laptop. `prefix` runs its commands in a namespace."""
+
+    def __init__(self, home, prefix=()):
         self.home = Path(home)
+        self.prefix = list(prefix)
+        self.guests = []
         self.env = {**os.environ, "TYCOON_HOME": str(home)}
         self._clients = {}
 
     def cli(self, *words, check=True, env=None, **options):
         """Run the command; stdout and stderr come back as bytes."""
         done = subprocess.run(
-            [TYCOON, *words], env=self.env | (env or {}), capture_output=True, check=False, **options
+            [*self.prefix, TYCOON, *words],
+            env=self.env | (env or {}),
+            capture_output=True,
+            check=False,
+            **options,
         )
         assert not check or done.returncode == 0, done.stderr.decode(errors="replace")
         return done
@@ -85,15 +94,43 @@ class Cluster:
             self._clients[account] = tycoon.Client(home=self.home, account=account)
         return self._clients[account]
 
+    def close(self):
+        for client in self._clients.values():
+            client.close()
+
     def user(self, **settings):
         """The client of a new account, which by default runs as the Unix user of the tests."""
         name = f"user{next(_numbers)}"
         self.client().add_account(name, **{"unix_user": getpass.getuser(), **settings})
         return self.client(name)
 
+    def guest(self, prefix=None):
+        """An empty home, which is stopped and removed with this cluster."""
+        home = tempfile.mkdtemp(prefix="tycoon-guest-")
+        self.guests.append(Cluster(home, self.prefix if prefix is None else prefix))
+        return self.guests[-1]
+
+    def invite(self, *words):
+        return self.cli("invite", *words).stdout.decode().strip()
+
+    def join(self, name, *options, prefix=None):
+        """The home of a new host, whose agent is up."""
+        host = self.guest(prefix)
+        host.cli("join", self.invite("--host"), "--name", name, "--port", "0", *options)
+        return host
+
+    def login(self, name, *options, prefix=None):
+        """The home of a person who is not at the head. Their jobs run as the Unix user of the tests."""
+        laptop = self.guest(prefix)
+        laptop.cli("login", self.invite(name, "--unix-user", getpass.getuser(), *options))
+        return laptop
+
+    def json(self, *words, **options):
+        return json.loads(self.cli(*words, "--json", **options).stdout)
+
     def service(self, name):
         """Its pid and url."""
-        services = json.loads(self.cli("status", "--json", check=False).stdout)["services"]
+        services = self.json("status", check=False)["services"]
         return next(service for service in services if service["name"] == name)
 
     def kill(self, *names):
@@ -125,19 +162,51 @@ class Cluster:
         raise AssertionError("no keeper is running")
 
 
+def _check_left_clean(cluster):
+    assert eventually(lambda: cluster.processes() == [])
+    for log in cluster.home.glob("run/*.log"):
+        assert "Traceback" not in log.read_text(), log.read_text()
+
+
+def _dismiss(guest):
+    """Whatever state its host is in, nothing of it is left running."""
+    try:
+        if guest.cli("down", "--force", check=False).returncode:
+            guest.cli("down", "--keep-jobs")
+            with contextlib.suppress(AssertionError, OSError):
+                for pid in family(guest.keeper())[1:]:
+                    os.kill(pid, signal.SIGKILL)
+            guest.cli("up", check=False)  # An agent removes the cgroups of the jobs that it finds dead.
+            guest.cli("down", "--keep-jobs")
+        _check_left_clean(guest)
+    finally:
+        guest.close()
+        shutil.rmtree(guest.home)
+
+
+def _cancel_everywhere(cluster):
+    """By command, which also works on a head in another namespace."""
+    cluster.cli("up")
+    if jobs := cluster.json("jobs", "--all", "--finished", "0", "--limit", "10000"):
+        cluster.cli("cancel", *(str(job["id"]) for job in reversed(jobs)), check=False)
+
+
 @contextlib.contextmanager
-def running_cluster(*options, env=None):
+def running_cluster(*options, env=None, prefix=()):
     with tempfile.TemporaryDirectory(prefix="tycoon-test-") as home:
-        cluster = Cluster(home)
+        cluster = Cluster(home, prefix)
         cluster.cli("up", "--port", "0", *options, env=env)
         try:
             yield cluster
             cluster.cli("up")
-            assert cluster.client().audit().problems == []
+            assert cluster.json("audit")["problems"] == []
         finally:
-            cluster.cli("down", "--force")
-            for client in cluster._clients.values():
-                client.close()
+            with contextlib.ExitStack() as stack:
+                stack.callback(cluster.close)
+                stack.callback(cluster.cli, "down", "--force")
+                for guest in cluster.guests:
+                    stack.callback(_dismiss, guest)
+                if cluster.guests:
+                    _cancel_everywhere(cluster)
         assert cluster.processes() == []
-        for log in cluster.home.glob("run/*.log"):
-            assert "Traceback" not in log.read_text(), log.read_text()
+        _check_left_clean(cluster)

@@ -17,6 +17,7 @@ import msgspec
 
 from tycoon.home import Home, Identity
 from tycoon.operations import Operations
+from tycoon.session import Session
 from tycoon.transport import Transport
 from tycoon_cli.cluster import probe, processes, redis_server, settings
 from tycoon_core import routes
@@ -53,12 +54,15 @@ def examine(home: Home) -> list[Finding]:
     if machine.local or not machine.has_cluster:  # Otherwise the cluster is someone else's to look after.
         checks |= {
             "redis": machine.redis,
+            "network": machine.network,
             "driver": machine.driver,
             "proc": machine.proc,
             "disk": machine.disk,
             "user": machine.user,
             "accounts": machine.accounts,
         }
+    if machine.local and machine.local.joined:  # The books are the head's to look after.
+        del checks["redis"], checks["accounts"]
     for name, check in checks.items():
         findings += _run(name, check)
     return findings
@@ -101,9 +105,8 @@ def _check_keys(home: Home) -> Iterator[Finding]:
     identities = sorted(home.path.glob("identities/*.json"))
     for path in identities:
         read_document(path, Identity)
-    private = [
-        path for path in (*identities, home.path / settings.FILE_NAME, home.path / "redis") if path.exists()
-    ]
+    others = (home.path / name for name in (settings.FILE_NAME, "redis", "redemptions"))
+    private = [path for path in (*identities, *others) if path.exists()]
     if exposed := [str(path) for path in private if path.stat().st_mode & 0o077]:
         detail = f"Keys or books are open to other users: {', '.join(exposed)}."
         yield Finding("keys", "fail", detail, f"chmod go= {shlex.join(exposed)}")
@@ -118,12 +121,17 @@ class _Machine:
         self._home = home
         self.local = settings.load(home)
         self.has_cluster = home.addresses_path.exists()
-        self._pids = {name: pid for name in processes.SERVICES if (pid := processes.pid_of(home, name))}
+        self._pids = processes.running(home)
         self._answering: set[str] = set()
         self._driver = ""
 
-    def _ask(self, audience: str, route: routes.Route[T]) -> T:
-        session = Operations(self._home.path, self.local.admin if self.local else None).session
+    def _session(self) -> Session:
+        if self.local:
+            return settings.own_session(self._home, self.local)
+        return Operations(self._home.path, None).session
+
+    def _ask(self, audience: str, route: routes.Route[T], session: Session | None = None) -> T:
+        session = session or self._session()
         with contextlib.closing(Transport()) as transport:
             return transport.run(session.call(audience, route, timeout_s=_ANSWER_S))
 
@@ -144,10 +152,34 @@ class _Machine:
                 yield Finding(name, "ok", f"It answers at {url}.")
 
     def _revival(self, service: str) -> str:
-        if not self.local:
+        if not self.local or (self.local.joined and service != "agent"):
             return "Ask whoever runs the cluster."
         steps = "`tycoon down --keep-jobs`, then `tycoon up`" if service in self._pids else "`tycoon up`"
         return f"Run {steps}. Its log is {processes.log_path(self._home, service)}."
+
+    def network(self) -> Iterator[Finding]:
+        local = self.local
+        if local and local.joined and {BROKER, "agent"} <= self._answering:
+            hosts = self._ask(BROKER, routes.HOSTS)
+            if any(host.name == local.host and host.state != "down" for host in hosts):
+                self._answering.add("link")
+                yield Finding("link", "ok", f"The broker has {local.host} up.")
+            else:
+                yield Finding("link", "fail", f"The broker has {local.host} down.", self._revival("agent"))
+        if not (local and local.listen and set(local.listeners) <= self._answering):
+            return
+        outsider = Session(local.cluster, "", local.key("agent"), local.public_urls(), local.ca)
+        try:
+            for service in local.listeners:
+                self._ask(local.audience(service), routes.HEALTH, outsider)
+        except Unavailable as error:
+            hint = "Behind NAT that may be so only from here. If not, see `tycoon up --listen --advertise`."
+            yield Finding("network", "warn", error.detail, hint)
+        else:
+            ports = ", ".join(str(local.ports[service]) for service in local.listeners)
+            yield Finding(
+                "network", "ok", f"TLS answers at {local.address}. Firewalls must let in TCP {ports}."
+            )
 
     def redis(self) -> Iterator[Finding]:
         durable = "answers, and syncs each write before it replies."
@@ -176,7 +208,9 @@ class _Machine:
             yield Finding("redis", "warn", "There is no redis-server on PATH or in the cache.", hint)
 
     def _active_driver(self) -> str | None:
-        if not (self.local and {BROKER, "agent", "redis"} <= self._answering):
+        if not (
+            self.local and {BROKER, "agent", "link" if self.local.joined else "redis"} <= self._answering
+        ):
             return None
         hosts = self._ask(BROKER, routes.HOSTS)
         return next((host.driver for host in hosts if host.name == self.local.host), None)

@@ -36,13 +36,18 @@ _GROUPS = {
     },
     "Accounts": {
         "account": ("accounts", "Add, change, list, export or import accounts"),
+        "login": ("joining", "Get an account here with an invitation"),
+        "invite": ("invitations", "Invite a person or a server; list or withdraw invitations"),
+        "revoke": ("invitations", "Revoke the key of a person or a server"),
         "token": ("accounts", "Print a bearer token for the REST API"),
     },
     "This machine": {
         "up": ("cluster", "Start a cluster in the background"),
-        "down": ("cluster", "Stop it"),
+        "join": ("joining", "Add this machine to a cluster with an invitation"),
+        "down": ("cluster", "Stop its services"),
         "status": ("cluster", "Show its services"),
-        "doctor": ("doctor", "Check that this machine can run it"),
+        "systemd": ("units", "Have systemd bring them back after a crash or a reboot"),
+        "doctor": ("doctor", "Check that this machine can run them"),
         "demo": ("demo", "Watch three accounts compete in a throwaway cluster"),
     },
 }

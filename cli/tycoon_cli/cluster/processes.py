@@ -14,10 +14,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tycoon.home import Home
+from tycoon_cli.cluster.settings import SERVICES
 from tycoon_core.files import make_private_folder
 
-SERVICES = ("redis", "bank", "broker", "agent")
-"""In the order in which they start; they stop in the reverse."""
 _STOP_WAIT_S = 10
 
 
@@ -25,16 +24,20 @@ def log_path(home: Home, service: str) -> Path:
     return home.path / "run" / f"{service}.log"
 
 
+def _pid_path(home: Home, service: str) -> Path:
+    return home.path / "run" / f"{service}.pid"
+
+
 @contextlib.contextmanager
 def exclusively(home: Home) -> Iterator[None]:
-    """One `up` or `down` at a time."""
+    """One `up`, `down`, `join` or `login` at a time."""
     with open(make_private_folder(make_private_folder(home.path) / "run") / "command.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def pid_of(home: Home, service: str) -> int | None:
-    with contextlib.suppress(FileNotFoundError), open(home.path / "run" / f"{service}.pid") as file:
+    with contextlib.suppress(FileNotFoundError), open(_pid_path(home, service)) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -42,15 +45,38 @@ def pid_of(home: Home, service: str) -> int | None:
     return None
 
 
+def running(home: Home) -> dict[str, int]:
+    return {service: pid for service in SERVICES if (pid := pid_of(home, service))}
+
+
+def service_env() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("TYCOON_")}
+
+
+def take_place(home: Home, service: str) -> None:
+    """Set this process up as `start` would have, once no other is that service."""
+    os.umask(0o077)
+    os.chdir(home.path)
+    make_private_folder(home.path / "run")
+    with open(log_path(home, service), "ab") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    lock = os.open(_pid_path(home, service), os.O_WRONLY | os.O_CREAT, 0o600)
+    os.set_inheritable(lock, True)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    os.ftruncate(lock, 0)
+    os.write(lock, str(os.getpid()).encode())
+
+
 def start(
     home: Home, service: str, argv: Sequence[str], inherit: Sequence[int] = ()
 ) -> subprocess.Popen[bytes]:
-    with open(home.path / "run" / f"{service}.pid", "w") as lock, open(log_path(home, service), "ab") as log:
+    with open(_pid_path(home, service), "w") as lock, open(log_path(home, service), "ab") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         child = subprocess.Popen(
             argv,
             cwd=home.path,
-            env={name: value for name, value in os.environ.items() if not name.startswith("TYCOON_")},
+            env=service_env(),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -1,4 +1,4 @@
-"""Runs one service in the foreground, in the home, on a listening socket that it inherits."""
+"""Runs one service in the foreground, in the home, on listening sockets that it inherits."""
 
 import asyncio
 import contextlib
@@ -14,31 +14,51 @@ from typing import Any
 import uvloop
 
 from tycoon.home import Home
-from tycoon_cli.cluster import processes, settings
+from tycoon_cli.cluster import network, processes, settings
 from tycoon_core.errors import NotFound, TycoonError
 from tycoon_core.messages.accounts import Member
+from tycoon_core.service.listening import Listener
 from tycoon_core.service.tasks import Supervisor
+from tycoon_core.tls import Credentials
 from tycoon_core.tokens import BROKER_PRINCIPAL
 
 _HOME_CHECK_S = 2
 
 
-def _service(name: str, listener: socket.socket, tasks: Supervisor) -> Coroutine[Any, Any, None]:
+def _listener(local: settings.Settings, name: str, sockets: list[socket.socket]) -> Listener:
+    """The head certifies its own services at each start, so their certificates follow its addresses."""
+    if not local.listen:
+        return Listener(sockets)
+    if local.joined:
+        return Listener(sockets, local.joined.credentials)
+    from tycoon_core import certificates
+
+    assert local.authority
+    key, addresses = certificates.new_key(), network.aliases(local.listen, local.address)
+    certificate = certificates.certify(
+        local.authority, local.audience(name), certificates.public_half(key), addresses
+    )
+    return Listener(sockets, Credentials(certificate, key), local.ca)
+
+
+def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coroutine[Any, Any, None]:
     """Each service is imported only by its own process."""
     home = Home(".")
-    local = settings.load(home)
-    assert local
+    local = settings.require(home)
+    listener = _listener(local, name, sockets)
     redis_url = local.redis_url or f"unix:///proc/self/cwd/{settings.REDIS_SOCKET}"
     if name == "bank":
         from tycoon_bank import service as bank
+        from tycoon_bank.admission import Entrance
 
         founders = [
             Member(local.admin, "admin", local.admin_key, local.admin),
             Member(BROKER_PRINCIPAL, "broker", local.key("broker").public),
             Member(local.audience("agent"), "host", local.key("agent").public),
         ]
+        entrance = Entrance(local.cluster, local.public_urls(), local.authority if local.listen else None)
         return bank.serve(
-            bank.BankConfig(local.cluster, local.key(name), redis_url, founders, local.is_new),
+            bank.BankConfig(local.cluster, local.key(name), redis_url, founders, local.is_new, entrance),
             listener,
             tasks,
         )
@@ -46,7 +66,15 @@ def _service(name: str, listener: socket.socket, tasks: Supervisor) -> Coroutine
         from tycoon_broker import service as broker
 
         return broker.serve(
-            broker.BrokerConfig(local.cluster, local.key(name), redis_url, local.url("bank"), local.is_new),
+            broker.BrokerConfig(
+                local.cluster,
+                local.key(name),
+                redis_url,
+                local.urls(),
+                local.is_new,
+                local.ca,
+                local.host_timeout_s,
+            ),
             listener,
             tasks,
         )
@@ -57,14 +85,17 @@ def _service(name: str, listener: socket.socket, tasks: Supervisor) -> Coroutine
         cluster=local.cluster,
         name=local.host,
         key=local.key(name),
-        bank_key=local.key("bank").public,
+        bank_key=local.joined.bank_key if local.joined else local.key("bank").public,
         folder=home.path / "agent",
-        url=local.url(name),
+        url=local.public_url(name),
         broker_url=local.url("broker"),
         bank_url=local.url("bank"),
         cores=local.cpus,
         driver=local.driver,
         labels=local.labels,
+        ca=local.ca,
+        dedicated=local.dedicated,
+        allowed=tuple(local.allowed),
     )
     return agent.serve(config, listener, tasks)
 
@@ -82,13 +113,13 @@ async def _end_with_home() -> None:
     raise NotFound(f"The home {home.path} has been deleted.")
 
 
-async def _run(name: str, listener: socket.socket) -> None:
+async def _run(name: str, sockets: list[socket.socket]) -> None:
     tasks, main = Supervisor(), asyncio.current_task()
     assert main
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     tasks.start(_end_with_home())
     with contextlib.suppress(asyncio.CancelledError):
-        await tasks.watch(_service(name, listener, tasks))
+        await tasks.watch(_service(name, sockets, tasks))
 
 
 if __name__ == "__main__":
@@ -97,6 +128,6 @@ if __name__ == "__main__":
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        uvloop.run(_run(sys.argv[1], socket.socket(fileno=int(sys.argv[2]))))
+        uvloop.run(_run(sys.argv[1], [socket.socket(fileno=int(word)) for word in sys.argv[2:]]))
     except TycoonError as refusal:
         sys.exit(str(refusal))

@@ -1,4 +1,4 @@
-"""What `tycoon up` remembers about the cluster in a home, with the services' keys."""
+"""What `tycoon up` and `tycoon join` remember about the services in a home, with their keys."""
 
 import os
 import pwd
@@ -9,20 +9,37 @@ from pathlib import Path
 
 import msgspec
 
-from tycoon.home import Home, Identity
+from tycoon.home import Addresses, Home, Identity
+from tycoon.session import Session
 from tycoon_core import tokens
-from tycoon_core.errors import Conflict
+from tycoon_core.errors import Conflict, Unavailable
 from tycoon_core.files import Document, read_document, write_document
 from tycoon_core.signing import Key
+from tycoon_core.tls import Credentials
 
 FILE_NAME = "local.json"
+SERVICES = ("redis", "bank", "broker", "agent")
+"""In the order in which they start; they stop in the reverse."""
 LISTENERS = ("broker", "bank", "agent")
 """In the order of their ports."""
 REDIS_SOCKET = "redis/redis.sock"
 """Relative to the home, where services run, since a socket's path is limited to 107 bytes."""
 
 
+class Membership(msgspec.Struct):
+    """What a joined host knows of its cluster. One on loopback gives it no `ca` and no `credentials`."""
+
+    urls: dict[str, str]
+    bank_key: bytes
+    ca: str | None
+    credentials: Credentials | None
+
+
 class Settings(Document, tag="tycoon.local.v1"):
+    """A head's, or with `joined` a host's, which runs only an agent and has no administrator."""
+
+    later_format = "tycoon.local.v2"
+
     cluster: str
     host: str
     admin: str
@@ -35,9 +52,53 @@ class Settings(Document, tag="tycoon.local.v1"):
     redis_url: str | None = None
     is_new: bool = True
     """Until the first `up` has succeeded. After that, an empty Redis means lost data."""
+    listen: str = ""
+    """Where TLS is taken, besides plain HTTP on loopback."""
+    advertise: str = ""
+    address: str = ""
+    """By which others reach this machine: `advertise`, or else what was worked out from `listen`."""
+    authority: Credentials | None = None
+    """Kept when the head stops listening, so that hosts and people still trust it when it listens again."""
+    joined: Membership | None = None
+    dedicated: str = ""
+    allowed: list[str] = msgspec.field(default_factory=list)
+    host_timeout_s: float | None = None
+
+    def needs_later_format(self) -> bool:
+        """An older Tycoon would drop the CA's key, sell a dedicated host to all, or start a second head."""
+        return bool(self.authority or self.joined or self.dedicated or self.host_timeout_s)
+
+    @property
+    def listeners(self) -> tuple[str, ...]:
+        return ("agent",) if self.joined else LISTENERS
+
+    @property
+    def services(self) -> tuple[str, ...]:
+        """Those that run from this home, in the order in which they start."""
+        return ("agent",) if self.joined else SERVICES[bool(self.redis_url) :]
+
+    @property
+    def ca(self) -> str | None:
+        if self.joined:
+            return self.joined.ca
+        return self.authority.certificate if self.authority else None
 
     def url(self, service: str) -> str:
+        """As this machine reaches it."""
+        if self.joined and service != "agent":
+            return self.joined.urls[service]
         return f"http://127.0.0.1:{self.ports[service]}"
+
+    def public_url(self, service: str) -> str:
+        if not self.listen or service not in self.listeners:
+            return self.url(service)
+        return f"https://{f'[{self.address}]' if ':' in self.address else self.address}:{self.ports[service]}"
+
+    def urls(self) -> dict[str, str]:
+        return {self.audience(service): self.url(service) for service in LISTENERS}
+
+    def public_urls(self) -> dict[str, str]:
+        return {self.audience(service): self.public_url(service) for service in LISTENERS}
 
     def audience(self, service: str) -> str:
         return tokens.host_principal(self.host) if service == "agent" else service
@@ -54,23 +115,53 @@ def load(home: Home) -> Settings | None:
     return read_document(_path(home), Settings) if _path(home).exists() else None
 
 
+def require(home: Home) -> Settings:
+    if local := load(home):
+        return local
+    hint = "Someone else runs the one you use: see `tycoon hosts`." if home.addresses_path.exists() else ""
+    raise Unavailable(f"No cluster was started in {home.path}.", hint or "Start one with `tycoon up`.")
+
+
 def save(home: Home, settings: Settings) -> None:
     write_document(_path(home), settings)
 
 
-def found(home: Home) -> Settings:
-    """A new cluster, whose administrator is the user who starts it."""
-    if home.addresses_path.exists():
-        raise Conflict(
-            f"{home.path} belongs to a cluster that someone else runs.", "Set TYCOON_HOME to another folder."
-        )
+def publish(home: Home, local: Settings) -> None:
+    """Save the settings, and the addresses that follow from them for this home's clients."""
+    save(home, local)
+    default = home.addresses().default_account if home.addresses_path.exists() else local.admin
+    home.save_addresses(Addresses(local.cluster, default, local.urls(), local.ca))
+
+
+def own_session(home: Home, local: Settings) -> Session:
+    """As the head's administrator, or as the joined host itself."""
+    if local.joined:
+        name, key = local.audience("agent"), local.key("agent")
+    else:
+        name, key = local.admin, Key(home.identity(local.admin).secret_key)
+    return Session(local.cluster, name, key, local.urls(), local.ca)
+
+
+def default_host_name() -> str:
+    return re.sub(r"[^a-z0-9_-]", "-", socket.gethostname().partition(".")[0].lower()) or "localhost"
+
+
+def own_user() -> str:
     try:
-        user = pwd.getpwuid(os.geteuid()).pw_name
+        return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         raise Conflict(f"The user id {os.geteuid()} has no name here, and jobs need one to run as.") from None
-    key = Key.generate()
-    home.save_identity(Identity(user, key.secret))
-    host = re.sub(r"[^a-z0-9_-]", "-", socket.gethostname().partition(".")[0].lower()) or "localhost"
-    return Settings(
-        secrets.token_hex(6), host, user, key.public, {name: Key.generate().secret for name in LISTENERS}
+
+
+def found(home: Home) -> tuple[Settings, Identity]:
+    """A new cluster, whose administrator is the user who starts it. Nothing is saved yet."""
+    if home.addresses_path.exists():
+        raise Conflict(
+            f"{home.path} belongs to a cluster that someone else runs.",
+            "Set TYCOON_HOME to another folder, or add this machine to it with `tycoon join`.",
+        )
+    user, key = own_user(), Key.generate()
+    keys = {name: Key.generate().secret for name in LISTENERS}
+    return Settings(secrets.token_hex(6), default_host_name(), user, key.public, keys), Identity(
+        user, key.secret
     )

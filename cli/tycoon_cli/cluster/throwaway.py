@@ -15,7 +15,8 @@ from collections.abc import Iterator
 import msgspec
 
 from tycoon.home import Home
-from tycoon_cli.cluster import lifecycle
+from tycoon_cli.cluster import lifecycle, shutdown
+from tycoon_cli.cluster.wishes import Wishes
 from tycoon_core.errors import Problem, TycoonError, Unavailable, error_from
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -61,7 +62,7 @@ def _take_care(cpus: int) -> None:
     with tempfile.TemporaryDirectory(prefix="tycoon-throwaway-") as folder:
         home = Home(folder)
         try:
-            lifecycle.up(home, lifecycle.Wishes(port=0, cpus=cpus))
+            lifecycle.up(home, Wishes(port=0, cpus=cpus))
         except TycoonError as error:
             _answer(Unavailable(error.detail, "See `tycoon doctor`.", code=error.code).problem())
             return
@@ -69,7 +70,7 @@ def _take_care(cpus: int) -> None:
             _answer(folder)
             os.read(0, 1)
             # If a service has died, it takes a whole cluster again to find and stop the jobs.
-            lifecycle.cancel_jobs(home, lifecycle.up(home, lifecycle.Wishes()))
+            shutdown.cancel_jobs(home, lifecycle.up(home, Wishes()))
         finally:
             lifecycle.down(home)
 

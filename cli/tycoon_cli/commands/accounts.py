@@ -46,12 +46,11 @@ def account_options(parser: argparse.ArgumentParser) -> None:
         return chosen
 
     add = action("add", _add, "Open an account and save its key here (administrators)")
-    _add_settings(add)
-    add.add_argument(
-        "--balance", type=arguments.number("balance"), metavar="CREDITS", help="(default: a day's income)"
-    )
     change = action("set", _set, "Change an account (administrators)")
-    _add_settings(change)
+    for each in (add, change):
+        each.add_argument("name", metavar="NAME")
+        add_settings(each)
+    add_balance(add)
     change.add_argument("--new-key", action="store_true", default=None, help="replace a lost or leaked key")
     display.add_json(action("list", _list, "List all accounts (administrators)"))
     action("export", _export, "Print an account's secret key and its cluster's addresses").add_argument(
@@ -62,9 +61,14 @@ def account_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def add_balance(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--balance", type=arguments.number("balance"), metavar="CREDITS", help="(default: a day's income)"
+    )
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", metavar="NAME")
     add("--income", type=arguments.number("income"), metavar="RATE", help="credits per hour")
     add("--savings-cap", type=arguments.number("savings cap"), metavar="CREDITS", help="where income stops")
     add("--unix-user", metavar="USER", help="whom its jobs run as (at first, NAME)")
@@ -122,7 +126,12 @@ def _list(args: argparse.Namespace) -> None:
 
 def _row(info: AccountInfo) -> list[str]:
     amounts = (info.balance, info.held, info.income, info.savings_cap)
-    return [info.name, info.role, info.unix_user or "-", *map(format_credits, amounts)]
+    return [
+        info.name,
+        info.role + " (revoked)" * info.revoked,
+        info.unix_user or "-",
+        *map(format_credits, amounts),
+    ]
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -1,48 +1,122 @@
-"""up, down and status: the cluster on this machine."""
+"""up, down and status: the services on this machine, be it a cluster's head or a host that has joined one."""
 
 import argparse
 
-from tycoon import Client
 from tycoon.home import Home
 from tycoon_cli import display
-from tycoon_cli.cluster import lifecycle, processes, redis_server, settings
-from tycoon_core.errors import Conflict, TycoonError, Unavailable
-from tycoon_core.units import format_cores
+from tycoon_cli.cluster import (
+    lifecycle,
+    network,
+    processes,
+    readiness,
+    redis_server,
+    settings,
+    shutdown,
+    systemd,
+)
+from tycoon_cli.cluster.wishes import Wishes
+from tycoon_core.errors import InvalidInput, Unavailable
+from tycoon_core.messages.jobs import HostInfo
+from tycoon_core.units import format_cores, parse_duration
 
 _DRIVERS = ("auto", "cgroup-v2", "cgroup-v1", "duty-cycle")
 
 
-def local_cluster(home: Home) -> settings.Settings:
-    if local := settings.load(home):
-        return local
-    hint = "Someone else runs the one you use: see `tycoon hosts`." if home.addresses_path.exists() else ""
-    raise Unavailable(f"No cluster was started in {home.path}.", hint or "Start one with `tycoon up`.")
+def _listen_address(text: str) -> str:
+    return text if text == network.EVERYWHERE else network.parse_address(text, "--listen")
+
+
+def _advertised(text: str) -> str:
+    return text and network.parse_address(text, "--advertise")
+
+
+def _host_timeout(text: str) -> float:
+    if text == "default":
+        return 0
+    if not (seconds := parse_duration(text)):
+        raise InvalidInput("The host timeout must be more than 0s.", "Write it like 10m, or `default`.")
+    return seconds
+
+
+def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> None:
+    add = parser.add_argument
+    add(
+        "--listen",
+        nargs="?",
+        const=network.EVERYWHERE,
+        type=_listen_address,
+        metavar="ADDRESS",
+        help=f"take TLS on this address, or with none on all ({listen_default})",
+    )
+    add("--advertise", type=_advertised, metavar="NAME", help="what others connect to; '' works it out again")
+    add("--cpus", type=int, metavar="N", help="cores to sell (default: all)")
+    add("--label", action="append", metavar="K=V", help="describe this host; may be repeated")
+    add("--driver", choices=_DRIVERS, help="how shares are enforced (default: the best here)")
+    add("--dedicated", metavar="NAME", help="take only jobs that tolerate NAME; needs --allow")
+    add("--allow", metavar="A,B", help="the accounts that may tolerate it, or '*' for any")
+
+
+def host_wishes(args: argparse.Namespace) -> Wishes:
+    return Wishes(
+        port=args.port,
+        cpus=args.cpus,
+        labels=args.label and dict(label.partition("=")[::2] for label in args.label),
+        driver=args.driver,
+        listen=args.listen,
+        advertise=args.advertise,
+        dedicated=args.dedicated,
+        allowed=None if args.allow is None else args.allow.replace(",", " ").split(),
+    )
+
+
+def describe(host: HostInfo) -> str:
+    return f"{host.name} sells {format_cores(host.cores)} ({host.driver})."
 
 
 def up_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--port", type=int, metavar="P", help="the broker's; P+1 and P+2 too; 0 picks free ones"
+    add = parser.add_argument
+    add("--port", type=int, metavar="P", help="the broker's; P+1 and P+2 too; 0 picks free ones")
+    add_host_options(parser, "default: only loopback")
+    add("--no-listen", dest="listen", action="store_const", const="", help="go back to loopback alone")
+    add("--no-dedicated", dest="dedicated", action="store_const", const="", help="take anyone's jobs again")
+    add("--redis", metavar="URL", help="use this server instead of starting one")
+    add(
+        "--host-timeout",
+        type=_host_timeout,
+        metavar="DURATION",
+        help="give up the jobs of a host that has been silent this long; or `default`",
     )
-    parser.add_argument("--cpus", type=int, metavar="N", help="cores to sell (default: all)")
-    parser.add_argument("--label", action="append", metavar="K=V", help="describe this host; may be repeated")
-    parser.add_argument("--redis", metavar="URL", help="use this server instead of starting one")
-    parser.add_argument("--driver", choices=_DRIVERS, help="how shares are enforced (default: the best here)")
 
 
 def up(args: argparse.Namespace) -> None:
     home = Home()
-    labels = args.label and dict(label.partition("=")[::2] for label in args.label)
-    local = lifecycle.up(home, lifecycle.Wishes(args.port, args.cpus, labels, args.driver, args.redis))
-    with Client(account=local.admin) as client:
-        host = next(host for host in client.hosts() if host.name == local.host)
-    cores = format_cores(host.cores)
-    print(f"Tycoon is up at {local.url('broker')}: {host.name} sells {cores} ({host.driver}).")
+    wishes = host_wishes(args)._replace(redis_url=args.redis or None, host_timeout_s=args.host_timeout)
+    local = lifecycle.up(home, wishes)
+    try:
+        with readiness.inquiry(home, local) as inquiry:
+            hosts = inquiry.hosts()
+    except Unavailable as error:
+        if not local.joined:
+            raise
+        print(f"The agent of {local.host} is up.")
+        display.note(f"{error.detail} The agent will keep trying.")
+        return
+    host = next(host for host in hosts if host.name == local.host)
+    print(f"Tycoon is up at {local.public_url('broker')}: {describe(host)}")
+    if local.joined:
+        return
     print("Try: tycoon run -- python3 -c 'print(6*7)'")
+    if local.listen:
+        print("Add a server with `tycoon invite --host`, and a person with `tycoon invite NAME`.")
+    if wishes.listen and not local.advertise and network.is_loopback(wishes.listen):
+        display.note(f"{wishes.listen} is on loopback, so other machines cannot reach it.")
+    if wishes.listen == "" and len(hosts) > 1:
+        display.note("Hosts on other machines are cut off until the next `tycoon up --listen`.")
 
 
 def down_options(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_mutually_exclusive_group()
-    jobs.add_argument("--force", action="store_true", help="cancel all jobs first")
+    jobs.add_argument("--force", action="store_true", help="stop this machine's jobs first")
     jobs.add_argument(
         "--keep-jobs", action="store_true", help="leave jobs running, for the next `up` to adopt"
     )
@@ -53,33 +127,25 @@ def down(args: argparse.Namespace) -> None:
     if (local := settings.load(home)) is None:
         print(f"No cluster was started in {home.path}.")
         return
-    running = [service for service in processes.SERVICES if processes.pid_of(home, service)]
-    if not args.keep_jobs and (running or args.force):
-        try:  # Only a whole cluster knows its jobs and can clear up after them.
-            lifecycle.up(home, lifecycle.Wishes())
-        except TycoonError as error:
-            hint = "`tycoon down --keep-jobs` stops the services regardless."
-            raise Unavailable(f"Cannot tell whether jobs are running. {error.detail}", hint) from None
-        if args.force:
-            if count := lifecycle.cancel_jobs(home, local):
-                print(f"Cancelled {count} job{'s' * (count > 1)}.")
-        elif jobs := lifecycle.running_jobs(home, local):
-            ids = ", ".join(str(job.id) for job in jobs[:10]) + " and more" * (len(jobs) > 10)
-            raise Conflict(
-                f"Jobs are still running: {ids}.",
-                "Use --force to cancel them, or --keep-jobs to leave them running.",
-            )
+    minds_jobs = not args.keep_jobs and (args.force or processes.running(home))
+    if minds_jobs and (count := shutdown.clear(home, local, force=args.force)):
+        print(f"Stopped {count} job{'s' * (count > 1)}.")
     lifecycle.down(home)
-    print("Tycoon is down. Accounts and job records are kept for the next `tycoon up`.")
+    if local.joined:
+        print(f"The host {local.host} is down. `tycoon up` brings it back into the cluster.")
+    else:
+        print("Tycoon is down. Accounts and job records are kept for the next `tycoon up`.")
+    if systemd.installed(home):
+        display.note("systemd starts it again at the next boot, unless you run `tycoon systemd --uninstall`.")
 
 
 def services(home: Home, local: settings.Settings) -> list[dict[str, int | str | None]]:
     rows: list[dict[str, int | str | None]] = []
-    for name in processes.SERVICES:
+    for name in local.services if local.joined else settings.SERVICES:
         pid = processes.pid_of(home, name)
         state = "up" if pid else "down"
         if name != "redis":
-            url = local.url(name)
+            url = local.public_url(name)
         elif local.redis_url:
             url, state = redis_server.without_secrets(local.redis_url), "external"
         else:
@@ -94,14 +160,26 @@ def status_options(parser: argparse.ArgumentParser) -> None:
 
 def status(args: argparse.Namespace) -> int:
     home = Home()
-    rows = services(home, local_cluster(home))
+    local, units = settings.require(home), systemd.installed(home)
+    rows = services(home, local)
     healthy = all(row["state"] != "down" for row in rows)
     if args.json:
-        display.print_json({"home": str(home.path), "services": rows})
+        about = {
+            "host": local.host,
+            "broker": local.public_url("broker"),
+            "ca": local.ca and str(home.ca_path),
+        }
+        display.print_json(
+            {"home": str(home.path), "services": rows, **about, "systemd": units and units.target}
+        )
     else:
         display.print_table(
             ["SERVICE", "STATE", "PID", "URL"], ([str(cell or "-") for cell in row.values()] for row in rows)
         )
+        if local.joined:
+            display.note(f"This is the host {local.host} of the cluster at {local.url('broker')}.")
+        if units:
+            display.note(f"systemd runs these, as {units.target}.")
         if not healthy:
             display.note("`tycoon up` starts what is down.")
     return 0 if healthy else 1
