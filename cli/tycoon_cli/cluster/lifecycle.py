@@ -19,6 +19,10 @@ DEFAULT_PORT = 7420
 _STOP_FIRST = "Run `tycoon down --keep-jobs` first."
 
 
+def usual_port(service: str) -> int:
+    return DEFAULT_PORT + LISTENERS.index(service)
+
+
 def up(home: Home, wishes: Wishes) -> Settings:
     """Services that run with other settings are restarted, which their jobs outlive."""
     wishes.check()
@@ -94,7 +98,7 @@ def _listen(
     for offset, service in enumerate(local.listeners):
         if service not in services:
             continue
-        usual = 0 if port == 0 else DEFAULT_PORT + LISTENERS.index(service)
+        usual = 0 if port == 0 else usual_port(service)
         wanted = port + offset if port else earlier.get(service, usual)
         try:
             bound = network.bind(local.listen, wanted)

@@ -66,7 +66,7 @@ def join(args: argparse.Namespace) -> None:
         lifecycle.stop(home, ["agent"])  # One that runs from an earlier join has the earlier key.
         settings.publish(home, local)
     try:
-        local = lifecycle.up(home, wishes)
+        local = lifecycle.up(home, Wishes(port=wishes.port or 0))
         with readiness.inquiry(home, local) as inquiry:
             host = inquiry.own_host()
     except TycoonError as error:
@@ -100,6 +100,8 @@ def _enrol(home: Home, ticket: Ticket, ca: str | None, name: str | None, wishes:
         near_end = None if wishes.advertise else network.address_towards(ticket.bank_url)
         wishes = wishes._replace(listen=near_end or network.EVERYWHERE)
     local = wishes.applied_to(local)
+    if not local.ports or wishes.port:
+        local.ports = {"agent": lifecycle.usual_port("agent") if wishes.port is None else wishes.port}
     welcome, keys = redemption.redeem(home, ticket, ca, name, known.key("agent") if known else None)
     local.host, local.secret_keys, joined.bank_key = (
         welcome.name,
