@@ -1,6 +1,8 @@
 """The broker's end of each host's WebSocket, and the vouchers that it fetches for hosts."""
 
 import asyncio
+import math
+from collections import Counter
 
 import msgspec
 from aiohttp import web
@@ -10,6 +12,8 @@ from tycoon.session import Session
 from tycoon_broker import pacing
 from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.dispatcher import Dispatcher
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.roster import Roster
 from tycoon_core import routes, tokens
 from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
 from tycoon_core.messages import link
@@ -19,24 +23,30 @@ from tycoon_core.service.channel import HEARTBEAT_S, MAX_FRAME_BYTES, Channel
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.service.web import Call
 
-_CLOCK_S = 10
+_TICK_S = 0.5
+_CLOCK_TICKS = 20
 
 
 class HostLinks:
     def __init__(
         self,
+        life: Lifecycle,
+        roster: Roster,
         dispatcher: Dispatcher,
         directory: DirectoryCopy,
         session: Session,
         transport: AsyncTransport,
         tasks: Supervisor,
     ) -> None:
+        self._life = life
+        self._roster = roster
         self._dispatcher = dispatcher
         self._directory = directory
         self._session = session
         self._transport = transport
         self._tasks = tasks
         self._funding: set[tuple[str, str]] = set()
+        self._announced = link.HostAddresses({})
 
     async def accept(self, call: Call) -> web.StreamResponse:
         socket = web.WebSocketResponse(
@@ -52,16 +62,19 @@ class HostLinks:
 
         def receive(message: link.FromHost) -> None:
             match message:
+                case _ if not self._is_member(host):
+                    channel.close()
                 case link.Hello():
                     channel.send(link.Clock(self._session.now()))
                     channel.send(self._members())
-                    self._dispatcher.on_hello(host, message, channel)
-                case _ if self._dispatcher.links.get(host) is not channel:
+                    channel.send(self._announced)
+                    self._roster.on_hello(host, message, channel)
+                case _ if self._life.links.get(host) is not channel:
                     channel.close()
                 case link.Reports():
-                    self._dispatcher.on_reports(host, message)
+                    self._roster.on_reports(host, message)
                 case link.Declined():
-                    self._dispatcher.on_declined(host, message)
+                    self._roster.on_declined(host, message)
                 case link.FundsWanted() if (host, message.account) not in self._funding:
                     self._funding.add((host, message.account))
                     self._tasks.start(self._fund(host, message, channel))
@@ -69,36 +82,45 @@ class HostLinks:
         try:
             await channel.run(receive)
         finally:
-            self._dispatcher.on_disconnect(host, channel)
+            self._roster.on_disconnect(host, channel)
         return socket
 
     def on_directory(self, members_changed: bool) -> None:
         if members_changed:
+            for host in [host for host in self._life.books.hosts if not self._is_member(host)]:
+                self._roster.on_revoked(host)
             self._broadcast(self._members())
         self._dispatcher.on_standings()
 
     async def keep_time(self) -> None:
         while True:
-            await asyncio.sleep(_CLOCK_S)
             self._broadcast(link.Clock(self._session.now()))
+            # Not at each join, or hosts that all connect at once would each be told of each.
+            if (addresses := link.HostAddresses(self._life.books.urls)) != self._announced:
+                self._announced = addresses
+                self._broadcast(addresses)
+            for _ in range(_CLOCK_TICKS):
+                await asyncio.sleep(_TICK_S)
+                self._dispatcher.on_tick()
+
+    def _is_member(self, host: str) -> bool:
+        member = self._directory.members.get(tokens.host_principal(host))
+        return bool(member and member.public_key)
 
     def _members(self) -> link.Members:
         return link.Members([member for member in self._directory.members.values() if member.role != "host"])
 
     def _broadcast(self, message: msgspec.Struct) -> None:
-        for channel in self._dispatcher.links.values():
+        for channel in self._life.links.values():
             channel.send(message)
 
     async def _fund(self, host: str, wanted: link.FundsWanted, channel: Channel) -> None:
         """The amount follows the bids that the broker knows of, not what the host says it needs."""
-        rates = {
-            name: sum(
-                job.record.terms.rate_micros
-                for job in self._dispatcher.jobs_at(name)
-                if job.record.terms.owner == wanted.account
-            )
-            for name in self._dispatcher.books
-        }
+        rates: Counter[str] = Counter()
+        for job in self._life.placed.values():
+            if job.record.terms.owner == wanted.account:
+                for name, at in job.hosts.items():
+                    rates[name] += math.ceil(job.record.terms.rate_micros * at.portion * len(at.attempts))
         standing = self._directory.standings.get(wanted.account)
         micros = pacing.voucher_micros(standing, rates[host], sum(rates.values())) if standing else 0
         request = VoucherRequest(

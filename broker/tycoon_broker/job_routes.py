@@ -1,39 +1,38 @@
-"""The broker's routes: check the caller, hand the event to the dispatcher, and wait for it to hold."""
+"""The broker's routes for jobs: check the caller, tell the dispatcher, and wait for the change to hold."""
 
+import asyncio
 import heapq
 from collections.abc import AsyncIterator
+from itertools import islice
 
-from tycoon.async_transport import AsyncTransport
-from tycoon.session import Session
-from tycoon_broker import views
-from tycoon_broker.directory import DirectoryCopy
+from tycoon_broker import explain, views
 from tycoon_broker.dispatcher import Dispatcher
-from tycoon_broker.records import LiveJob, Records
-from tycoon_core import permissions, routes, tokens
+from tycoon_broker.jobs import LiveJob
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.lines import Lines
+from tycoon_broker.outputs import Outputs
+from tycoon_broker.roster import Roster
+from tycoon_core import permissions, routes
+from tycoon_core.dependencies import parse_dependencies
+from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.messages import jobs
 from tycoon_core.messages.accounts import PEOPLE
+from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.jobs import JobInfo, OutputPage, OutputQuery
 from tycoon_core.service.web import Api, Call, digest
+from tycoon_core.text import text_bytes
 
 _HOST_CONFIRMS_S = 2
 _FOLLOW_POLL_S = 30
 
 
 class JobRoutes:
-    def __init__(
-        self,
-        records: Records,
-        dispatcher: Dispatcher,
-        directory: DirectoryCopy,
-        session: Session,
-        transport: AsyncTransport,
-    ) -> None:
-        self._records = records
-        self._store = records.store
+    def __init__(self, life: Lifecycle, roster: Roster, dispatcher: Dispatcher, outputs: Outputs) -> None:
+        self._life, self._records, self._store = life, life.records, life.records.store
+        self._roster = roster
         self._dispatcher = dispatcher
-        self._directory = directory
-        self._session = session
-        self._transport = transport
+        self._outputs = outputs
+        self._rerunning = asyncio.Lock()
 
     def add_to(self, api: Api) -> None:
         api.add(routes.SUBMIT, self._submit, PEOPLE)
@@ -41,97 +40,120 @@ class JobRoutes:
         api.add(routes.JOB, self._job, PEOPLE)
         api.add(routes.BID, self._bid, PEOPLE)
         api.add(routes.CANCEL, self._cancel, PEOPLE)
+        api.add(routes.RERUN, self._rerun, PEOPLE)
+        api.add(routes.TASKS, self._tasks, PEOPLE)
+        api.add(routes.WHY, self._why, PEOPLE)
+        api.add(routes.OUTLOOK, self._outlook, PEOPLE)
         api.add(routes.OUTPUT, self._output, PEOPLE)
         api.add(routes.LOGS, self._logs, PEOPLE)
-        api.add(routes.HOSTS, self._hosts, (*PEOPLE, "host"))
-        api.add(routes.QUOTE, self._quote, PEOPLE)
 
     def _view(self, call: Call, job: LiveJob) -> JobInfo:
-        return views.job_view(self._dispatcher, job.record, call.caller)
+        return views.job_view(self._life, job, call.caller)
+
+    async def _managed(self, call: Call, action: str, *, tasks: bool = False) -> LiveJob:
+        job = await self._records.find(call.job_id, tasks=tasks)
+        permissions.check_may_manage(call.caller, job.record.terms, action)
+        return job
 
     async def _submit(self, call: Call, spec: jobs.JobSpec) -> JobInfo:
+        lines = None if spec.lines is None else await asyncio.to_thread(Lines, text_bytes(spec.lines))
+        try:
+            awaited = [await self._records.find(job_id) for job_id in parse_dependencies(spec.after)]
+        except NotFound as missing:
+            raise InvalidInput(
+                f"{missing.detail[:-1]} to wait for.", missing.hint, code="bad_dependency"
+            ) from None
         job_id = await self._store.once(
-            call.key, digest(spec), lambda: self._dispatcher.on_submit(call.caller.name, spec), int
+            call.key,
+            digest(spec),
+            lambda: self._dispatcher.on_submit(call.caller.name, spec, lines, awaited),
+            int,
         )
         return self._view(call, await self._records.find(job_id))
 
     async def _jobs(self, call: Call, query: jobs.JobsQuery) -> list[JobInfo]:
         owner = None if query.everyone else call.caller.name
-        live = [job.record for job in self._records.live.values() if owner in (None, job.record.terms.owner)]
-        unfinished = [record for record in live if not record.status.finished]
-        shown = heapq.nsmallest(query.limit, unfinished, key=lambda record: record.host is None)
+        live = [job for job in self._records.live.values() if owner in (None, job.record.terms.owner)]
+        unfinished = [job for job in live if not job.finished]
+        shown = heapq.nsmallest(query.limit, unfinished, key=lambda job: not job.attempts)
         if len(unfinished) < len(live):
             await self._store.commit()  # A job that has just ended is about to be among the finished.
         shown += await self._records.last_finished(owner, query.finished)
-        by_id = {record.terms.id: record for record in shown}
-        return [views.job_view(self._dispatcher, by_id[job_id], call.caller) for job_id in sorted(by_id)]
+        by_id = {job.id: job for job in shown}
+        return [self._view(call, by_id[job_id]) for job_id in sorted(by_id)]
 
     async def _job(self, call: Call, query: jobs.JobQuery) -> JobInfo:
         job = await self._records.find(call.job_id)
-        await self._reach(job, query)
+        await job.changes.until(lambda: query.reached(job.state), query.wait_s)
         return self._view(call, job)
-
-    async def _reach(self, job: LiveJob, query: jobs.JobQuery) -> None:
-        await job.changes.until(lambda: query.reached(job.record.status.state), query.wait_s)
 
     async def _bid(self, call: Call, request: jobs.BidRequest) -> JobInfo:
         job = await self._records.find(call.job_id)
-        record = job.record
-        permissions.check_may_bid(call.caller, record.terms, record.status)
+        permissions.check_may_bid(call.caller, job.record.terms, job.record.status)
         self._store.check_writable()
         self._dispatcher.on_bid(job, request)
-        revision = record.terms.bid.revision
+        revision, told = job.record.terms.bid.revision, list(job.hosts.items())
 
-        def confirmed() -> bool:
-            return job.host_revision >= revision
+        def unconfirmed() -> list[str]:
+            return [name for name, at in told if at.revision < revision and job.hosts.get(name) is at]
 
-        await job.changes.until(
-            lambda: confirmed() or record.status.finished or record.host not in self._dispatcher.links,
-            _HOST_CONFIRMS_S,
-        )
+        await job.changes.until(lambda: not self._life.links.keys() & unconfirmed(), _HOST_CONFIRMS_S)
         self._dispatcher.on_bid_answered(job)
-        if confirmed():  # A host keeps the bids that it has confirmed, and reports them again.
-            return self._view(call, job)
-        await self._store.commit()
-        return views.job_view(self._dispatcher, record, call.caller, host_silent=not confirmed())
+        # A host keeps the bids that it has confirmed, and reports them again.
+        if job.is_array or not told or unconfirmed():
+            await self._store.commit()
+        return views.job_view(self._life, job, call.caller, host_silent=bool(unconfirmed()))
 
     async def _cancel(self, call: Call, _: None) -> JobInfo:
-        job = await self._records.find(call.job_id)
-        permissions.check_may_manage(call.caller, job.record.terms, "cancel")
+        job = await self._managed(call, "cancel")
         self._store.check_writable()
         self._dispatcher.on_cancel(job)
         await self._store.commit()
         return self._view(call, job)
 
-    async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
-        job = await self._records.find(call.job_id)
-        record = job.record
-        permissions.check_may_manage(call.caller, record.terms, "read the output of")
-        if record.status.state == "pending":
-            await self._reach(job, jobs.JobQuery(query.wait_s, "started"))
-            query = OutputQuery(query.offset)  # One call waits once.
-        if record.host is None or record.status.state == "pending":
-            return OutputPage([], query.offset, more=False, finished=record.status.finished)
-        audience = tokens.host_principal(record.host)
-        self._session.urls[audience] = self._dispatcher.books[record.host].offer.url
-        return await self._transport.run(self._session.call(audience, routes.OUTPUT, query, id=call.job_id))
+    async def _rerun(self, call: Call, _: None) -> JobInfo:
+        async with self._rerunning:  # Or two copies of one finished job could both come to life.
+            job = await self._records.find(call.job_id, tasks=True)
+            permissions.check_may_spend(call.caller, job.record.terms, "run it again")
+            kept = None
+            if job.finished:
+                await self._store.commit()
+                kept = await self._records.kept_for_rerun(job.id)
+            await self._store.once(
+                call.key, b"rerun %d" % job.id, lambda: self._dispatcher.on_rerun(job, kept), int
+            )
+        return self._view(call, job)
 
-    async def _logs(self, call: Call, query: jobs.LogsQuery) -> AsyncIterator[bytes]:
+    async def _tasks(self, call: Call, query: jobs.TasksQuery) -> list[jobs.TaskInfo]:
+        job = await self._managed(call, "list the tasks of", tasks=True)
+        states = {at: job.tasks.state(at) for at in islice(views.task_positions(job, query), query.limit)}
+        attempts = await self._records.attempts(job, [(at, job.tasks.attempt(at)) for at in states])
+        return [
+            views.task_view(job, *task, attempt)
+            for task, attempt in zip(states.items(), attempts, strict=True)
+        ]
+
+    async def _why(self, call: Call, _: None) -> Explanation:
+        job = await self._managed(call, "ask about")
+        return explain.explain(self._life, self._roster, job, self._view(call, job))
+
+    async def _outlook(self, call: Call, _: None) -> Outlook:
+        job = await self._managed(call, "ask about")
+        return self._life.bids.outlook(job, self._view(call, job), self._life.clock())
+
+    async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
+        return await self._outputs.page(await self._managed(call, "read the output of", tasks=True), query)
+
+    async def _logs(self, call: Call, logs: jobs.LogsQuery) -> AsyncIterator[bytes]:
+        query = OutputQuery(task=logs.task, attempt=logs.attempt, follow=logs.follow)
         # The first page is read before the reply begins, so that a refusal is still an ordinary error.
-        first = await self._output(call, OutputQuery())
+        first = await self._output(call, query)
 
         async def chunks(page: OutputPage) -> AsyncIterator[bytes]:
             while True:
-                yield b"".join(piece.data for piece in page.pieces if query.stream in (None, piece.stream))
-                if not page.continues(query.follow) or call.http.transport is None:
+                yield b"".join(piece.data for piece in page.pieces if logs.stream in (None, piece.stream))
+                if not (following := page.next_query(query, _FOLLOW_POLL_S)) or call.http.transport is None:
                     return
-                page = await self._output(call, OutputQuery(page.offset, _FOLLOW_POLL_S * query.follow))
+                page = await self._output(call, following)
 
         return chunks(first)
-
-    async def _hosts(self, call: Call, _: None) -> list[jobs.HostInfo]:
-        self._store.check_writable()  # No host is up for work while jobs cannot be stored.
-        return views.host_views(self._dispatcher)
-
-    async def _quote(self, call: Call, needs: jobs.Needs) -> list[jobs.QuoteLine]:
-        return views.quote(self._dispatcher, self._directory.standings[call.caller.name], needs)

@@ -1,122 +1,187 @@
-"""Which waiting job goes to which host. The broker predicts each host's auction with the host's own rule."""
+"""Which waiting job goes to which host, without asking any question twice.
+
+Jobs that are alike form a group, which remembers its verdict on each host. A pass looks only at hosts that
+have changed since, and of those only at the ones whose change could alter the verdict. Its placements are
+those of a scan of every host.
+"""
 
 import heapq
+import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from tycoon_core import market
-from tycoon_core.market import Urgency
-from tycoon_core.messages.link import Offer
-from tycoon_core.units import format_cores, format_size
+from tycoon_broker.books import Books, Family, HostBook
+from tycoon_broker.matching import Matcher, Shape
+from tycoon_broker.prospects import Prospect, least_bid, prospect, reaches
+from tycoon_core.messages.advice import SchedulerCounts
+
+_IDLE_GROUPS = 64
+"""Groups are kept for a while after their last job, since the next one is often alike."""
 
 
-@dataclass
-class HostBook:
-    """A host's auction as last heard: each job's funded bid and the cores it wants."""
+class Kind(NamedTuple):
+    """All that placement looks at. If the first job of a kind must wait, all must.
 
-    name: str
-    offer: Offer
-    price_micros: float = 0.0
-    bidders: dict[int, tuple[float, float]] = field(default_factory=dict)
+    `bidder` is equal for jobs that always bid the same. An array is a kind of its own.
+    """
 
+    shape: Shape
+    bidder: Hashable
+    prefer: str = ""
+    family: Family | None = None
+    most_together: int = 0
+    array: int | None = None
 
-class Prospect(NamedTuple):
-    host: str
-    cores: float
-    price_micros: float
-    load: float
+    def is_crowded(self, books: Books, value: str) -> bool:
+        return self.family is not None and books.crowds[self.family, value] >= self.most_together
 
-    @property
-    def useful(self) -> bool:
-        return self.cores >= market.USEFUL_CORES * (1 - 1e-6)
-
-
-class Group(NamedTuple):
-    """Waiting jobs that are alike in all that placement looks at: if the first must wait, all must."""
-
-    owner: str
-    cpus: float
-    mem_bytes: int | None
-    urgency: Urgency | None
-    rate_micros: int
-    no_budget: bool
-    declined_by: frozenset[str]
+    def crowds(self, books: Books, book: HostBook) -> bool:
+        """Whether one more at this host would break the spread limit."""
+        return self.family is not None and self.is_crowded(books, book.labels[self.family.label])
 
 
-def misfit(offer: Offer, cpus: float, mem_bytes: int | None) -> str | None:
-    """Why this host could never run such a job."""
-    if cpus > offer.cores:
-        return f"has {format_cores(offer.cores)}, and the job asks for {cpus:g}"
-    if mem_bytes and mem_bytes > offer.mem_bytes:
-        return f"has {format_size(offer.mem_bytes)} of memory, and the job asks for {format_size(mem_bytes)}"
-    return None
+class Group:
+    """Waiting jobs in order of arrival. Each open host that suits them is in one of three collections."""
 
+    def __init__(self, kind: Kind, books: Books, matcher: Matcher, counts: SchedulerCounts) -> None:
+        self.kind = kind
+        self.jobs: OrderedDict[int, None] = OrderedDict()
+        self._books, self._matcher, self._counts = books, matcher, counts
+        self._matches = matcher.matches(kind.shape)
+        self._seen = 0
+        self._bid = 0.0
+        self._fits: dict[str, Prospect] = {}
+        self._full: dict[str, float] = {}
+        """For each, a bid below which it stays full."""
+        self._crowded: dict[str, str] = {}
+        """For each, its value of the label to spread by."""
+        self._ranking: list[Prospect] = []
+        self._cheapest_full = math.inf
+        self._crowds: dict[str, set[str]] = {}
 
-def nearest_miss(books: Iterable[HostBook], cpus: float, mem_bytes: int | None) -> str | None:
-    """If there are hosts and none could ever run the job, the closest one and what it lacks."""
+    def best_host(self, bid_micros: float) -> HostBook | None:
+        before, self._bid = self._bid, bid_micros
+        stale = self._reopened_by_bid(before) if bid_micros != before else set()
+        if self._seen != self._books.clock:
+            stale.update(self._reopened_by_changes())
+        for name in stale:
+            self._examine(name)
+        while self._ranking:
+            best = self._ranking[0]
+            if self._fits.get(best.host) is best:
+                book = self._books.hosts.get(best.host)
+                if book and book.open and not self._is_crowded(book):
+                    return book
+                del self._fits[best.host]
+            heapq.heappop(self._ranking)
+        return None
 
-    def excess(book: HostBook) -> float:
-        return max(cpus / book.offer.cores, (mem_bytes or 0) / book.offer.mem_bytes)
+    def _reopened_by_bid(self, before: float) -> set[str]:
+        bid, cpus = self._bid, self.kind.shape.cpus
+        # A host where both bids buy all the job's CPUs has the same price for both.
+        stale = {
+            name
+            for name, fit in self._fits.items()
+            if fit.cores < cpus or min(bid, before) <= fit.price_micros * cpus
+        }
+        if reaches(bid, self._cheapest_full):
+            stale.update(name for name, least in self._full.items() if reaches(bid, least))
+            rest = (least for name, least in self._full.items() if name not in stale)
+            self._cheapest_full = min(rest, default=math.inf)
+        return stale
 
-    nearest = min(books, key=excess, default=None)
-    lack = nearest and misfit(nearest.offer, cpus, mem_bytes)
-    return f"{nearest.name} {lack}" if nearest and lack else None
+    def _reopened_by_changes(self) -> Iterator[str]:
+        suited, seen, counts = self._matcher.update(self._matches).cores, self._seen, self._counts
+        self._seen = self._books.clock
+        for book in self._books.changed_since(seen):
+            name = book.name
+            if book.equipped_at > seen:
+                yield name
+            elif name not in suited:
+                counts.skipped_mismatch += 1
+            elif name in self._crowded or (
+                name in self._full and book.eased_at <= seen and not book.demands_of(self.kind.array)
+            ):
+                counts.skipped_blocked += 1
+            else:
+                yield name
+        for value in [value for value in self._crowds if not self.kind.is_crowded(self._books, value)]:
+            yield from self._crowds.pop(value)
 
+    def _examine(self, name: str) -> None:
+        for verdicts in (self._fits, self._full, self._crowded):
+            verdicts.pop(name, None)
+        book, kind = self._books.hosts.get(name), self.kind
+        if not (book and book.open and name in self._matches.cores) or self._is_crowded(book):
+            return
+        self._counts.examined += 1
+        if not reaches(self._bid, least := least_bid(book, kind.shape.cpus, kind.array)):
+            self._full[name], self._cheapest_full = least, min(least, self._cheapest_full)
+            return
+        self._fits[name] = fit = prospect(book, self._bid, kind.shape.cpus, kind.prefer, kind.array)
+        heapq.heappush(self._ranking, fit)
+        if len(self._ranking) > 2 * len(self._fits) + 16:  # Most of it is verdicts that have been replaced.
+            self._ranking = sorted(self._fits.values())
 
-def prospect(book: HostBook, bid_micros: float, cpus: float) -> Prospect:
-    bids, caps = zip(*book.bidders.values(), (bid_micros, cpus), strict=True)
-    price, cores = market.clear(book.offer.cores, bids, caps)
-    return Prospect(book.name, cores[-1], price, sum(caps) / book.offer.cores)
-
-
-def best_prospect(
-    books: Iterable[HostBook], bid_micros: float, cpus: float, mem_bytes: int | None
-) -> Prospect | None:
-    """Where the bid buys most; among equals, the cheapest and then the least busy host."""
-    prospects = (
-        prospect(book, bid_micros, cpus) for book in books if not misfit(book.offer, cpus, mem_bytes)
-    )
-    return min(
-        prospects, key=lambda each: (-round(each.cores, 6), each.price_micros, each.load), default=None
-    )
+    def _is_crowded(self, book: HostBook) -> bool:
+        """If so, set the host aside until its crowd has thinned."""
+        if crowded := self.kind.crowds(self._books, book):
+            self._crowded[book.name] = value = book.labels[self.kind.shape.spread_label]
+            self._crowds.setdefault(value, set()).add(book.name)
+        return crowded
 
 
 class Queue:
-    """Waiting jobs, by group and then in order of arrival."""
-
-    def __init__(self) -> None:
-        self._groups: dict[Group, OrderedDict[int, None]] = {}
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._counts = SchedulerCounts()
+        self.matcher = Matcher(books, self._counts)
+        self._groups: dict[Kind, Group] = {}
+        self._idle: OrderedDict[Kind, Group] = OrderedDict()
         self._group_of: dict[int, Group] = {}
 
-    def put(self, job_id: int, group: Group) -> None:
-        if self._group_of.get(job_id) != group:
-            self.discard(job_id)
-            self._groups.setdefault(group, OrderedDict())[job_id] = None
-            self._group_of[job_id] = group
+    @property
+    def counts(self) -> SchedulerCounts:
+        self._counts.groups, self._counts.waiting_jobs = len(self._groups), len(self._group_of)
+        return self._counts
+
+    def put(self, job_id: int, kind: Kind) -> None:
+        if (group := self._group_of.get(job_id)) and group.kind == kind:
+            return
+        self.discard(job_id)
+        if kind not in self._groups:
+            idle = self._idle.pop(kind, None)
+            self._groups[kind] = idle or Group(kind, self._books, self.matcher, self._counts)
+        group = self._group_of[job_id] = self._groups[kind]
+        group.jobs[job_id] = None
 
     def discard(self, job_id: int) -> None:
         if group := self._group_of.pop(job_id, None):
-            del self._groups[group][job_id]
-            if not self._groups[group]:
-                del self._groups[group]
+            del group.jobs[job_id]
+            if not group.jobs:
+                self._idle[group.kind] = self._groups.pop(group.kind)
+                if len(self._idle) > _IDLE_GROUPS:
+                    self._idle.popitem(last=False)
 
-    def place(
-        self, books: list[HostBook], bid_of: Callable[[Group], float]
-    ) -> Iterator[tuple[int, HostBook]]:
-        """Move every job that can win a useful slice onto a host's book: highest bid first, then oldest."""
-        by_name = {book.name: book for book in books}
-        line = [(-bid_of(group), next(iter(jobs)), group) for group, jobs in self._groups.items()]
-        heapq.heapify(line)
+    def place(self, bid_of: Callable[[int], float | None]) -> Iterator[tuple[int, HostBook, float]]:
+        """Each job that can start, its host and its bid: highest bid first, then oldest.
+
+        `bid_of` gives None for a job that may not start a task now. Before it asks for the next, the caller
+        puts the job on the host's book, and discards it unless it has more tasks.
+        """
+        self._counts.passes += 1
+        line: list[tuple[float, int, Group]] = []
+
+        def line_up(group: Group) -> None:
+            if group.jobs and (bid := bid_of(job_id := next(iter(group.jobs)))) is not None:
+                heapq.heappush(line, (-bid, job_id, group))
+
+        for group in self._groups.values():
+            line_up(group)
         while line:
             negated_bid, job_id, group = heapq.heappop(line)
-            willing = (book for book in books if book.name not in group.declined_by)
-            best = best_prospect(willing, -negated_bid, group.cpus, group.mem_bytes)
-            if best is None or not best.useful:
-                continue
-            self.discard(job_id)
-            by_name[best.host].bidders[job_id] = (-negated_bid, group.cpus)
-            yield job_id, by_name[best.host]
-            if jobs := self._groups.get(group):
-                heapq.heappush(line, (negated_bid, next(iter(jobs)), group))
+            if book := group.best_host(-negated_bid):
+                self._counts.placed += 1
+                yield job_id, book, -negated_bid
+                line_up(group)

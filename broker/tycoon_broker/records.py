@@ -1,41 +1,26 @@
 """The broker's jobs and hosts in Redis. Only unfinished jobs are also kept in memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import TypeVar
 
 import msgspec
 
+from tycoon_broker.books import HostRules
+from tycoon_broker.jobs import Attempt, JobRecord, LiveJob, task_table
+from tycoon_broker.lines import Lines
+from tycoon_broker.tasks import ROW
 from tycoon_core.errors import NotFound
-from tycoon_core.messages.link import Offer, Status, Terms
+from tycoon_core.messages.link import Offer
 from tycoon_core.service.store import Store
-from tycoon_core.service.tasks import Changes
 
-FORMAT = 1
+T = TypeVar("T")
+FORMAT = 2
+RERUN_DAYS = 30
 _PAGE = 1000
 _EVERYONE = "*"
 _encode = msgspec.msgpack.encode
-
-
-class JobRecord(msgspec.Struct):
-    """`epoch` is the host's when the job was sent there. `declined` holds the hosts that refused, and why."""
-
-    terms: Terms
-    status: Status
-    host: str | None = None
-    epoch: str | None = None
-    declined: dict[str, str] = {}
-
-
-@dataclass
-class LiveJob:
-    record: JobRecord
-    payload: bytes | None
-    """Encoded, which takes a fraction of the memory; None once the job has started."""
-    host_revision: int = 0
-    """The latest bid that the host has confirmed."""
-    changes: Changes = field(default_factory=Changes)
-
-
 _decode_job = msgspec.msgpack.Decoder(JobRecord).decode
+_decode_attempt = msgspec.msgpack.Decoder(Attempt).decode
 
 
 class Records:
@@ -43,59 +28,142 @@ class Records:
         self.store = store
         self.live: dict[int, LiveJob] = {}
         self.last_id = 0
+        self.offers: dict[str, Offer] = {}
+        self.rules: dict[str, HostRules] = {}
 
-    async def load(self) -> dict[str, Offer]:
-        """Read the unfinished jobs, and return the known hosts."""
-        self.last_id = int(await self.store.read("GET", "last_id") or 0)
-        ids = sorted(map(int, await self.store.read("SMEMBERS", "unfinished")))
+    async def load(self) -> None:
+        read = self.store.read
+        self.last_id = int(await read("GET", "last_id") or 0)
+        ids = sorted(map(int, await read("SMEMBERS", "unfinished")))
         for start in range(0, len(ids), _PAGE):
             page = ids[start : start + _PAGE]
-            payloads = await self.store.read("HMGET", "payloads", *page)
-            for job_id, record, payload in zip(page, await self._fetch(page), payloads, strict=True):
-                self.live[job_id] = LiveJob(record, payload)
-        hosts = await self.store.read("HGETALL", "hosts")
-        return {name.decode(): msgspec.msgpack.decode(offer, type=Offer) for name, offer in hosts.items()}
+            payloads = await read("HMGET", "payloads", *page)
+            for record, payload in zip(await self._fetch(page), payloads, strict=True):
+                job = self.live[record.terms.id] = await self._with_tasks(record)
+                job.payload = payload
+                if job.is_array and (lines := await read("HGET", "lines", job.id)):
+                    job.lines = Lines(lines)
+        for attempt in (await self._table("attempts", Attempt)).values():
+            self.live[attempt.job].add(attempt)
+        self.offers, self.rules = await self._table("hosts", Offer), await self._table("rules", HostRules)
 
-    def save_host(self, name: str, offer: Offer) -> None:
-        self.store.write("HSET", "hosts", name, _encode(offer))
+    async def _table(self, key: str, kind: type[T]) -> dict[str, T]:
+        stored = await self.store.read("HGETALL", key)
+        return {name.decode(): msgspec.msgpack.decode(data, type=kind) for name, data in stored.items()}
 
-    def add(self, record: JobRecord, payload: bytes) -> LiveJob:
-        """Enter the job whose id is `last_id + 1`. It is stored by the `save` that must follow."""
-        self.last_id = job_id = record.terms.id
-        job = self.live[job_id] = LiveJob(record, payload)
-        self.store.write("SET", "last_id", job_id)
-        self.store.write("SADD", "unfinished", job_id)
-        self.store.write("HSET", "payloads", job_id, payload)
-        return job
+    async def _with_tasks(self, record: JobRecord) -> LiveJob:
+        rows = await self.store.read("GET", f"tasks:{record.terms.id}") if record.plan.array else None
+        return LiveJob(record, task_table(record, rows))
+
+    def save_offer(self, host: str, offer: Offer | None) -> None:
+        if offer is None:
+            self.store.write("HDEL", "hosts", host)
+        else:
+            self.store.write("HSET", "hosts", host, _encode(offer))
+
+    def save_rules(self, host: str, rules: HostRules) -> None:
+        self.rules[host] = rules
+        self.store.write("HSET", "rules", host, _encode(rules))
+
+    def add(self, job: LiveJob) -> None:
+        """Enter a new job, or an array that is run again. It is stored by the `save` that must follow."""
+        assert job.payload is not None
+        self.live[job.id], self.last_id = job, max(self.last_id, job.id)
+        self.store.write("SET", "last_id", self.last_id)
+        self.store.write("SADD", "unfinished", job.id)
+        self.store.write("HSET", "payloads", job.id, job.payload)
+        if job.lines:
+            self.store.write("HSET", "lines", job.id, job.lines.text)
+
+    def reopen(self, job: LiveJob) -> None:
+        self.add(job)
+        self.store.write("DEL", f"rerun:{job.id}")
+        for owner in (job.record.terms.owner, _EVERYONE):
+            self.store.write("LREM", f"finished:{owner}", -1, job.id)
 
     def save(self, job: LiveJob) -> None:
-        terms, status = job.record.terms, job.record.status
-        self.store.write("HSET", "jobs", terms.id, _encode(job.record))
-        if status.state != "pending" and job.payload is not None:
-            job.payload = None
-            self.store.write("HDEL", "payloads", terms.id)
-        if status.finished:
-            self.store.write("SREM", "unfinished", terms.id)
-            for owner in (terms.owner, _EVERYONE):
-                self.store.write("RPUSH", f"finished:{owner}", terms.id)
-            self.store.then(lambda: self._drop(terms.id))
+        if not job.is_array:
+            job.record.row = bytes(job.tasks.rows)
+        self.store.write("HSET", "jobs", job.id, _encode(job.record))
         job.changes.notify()
 
-    def _drop(self, job_id: int) -> None:
-        del self.live[job_id]
+    def save_tasks(self, job: LiveJob, position: int | None = None) -> None:
+        """One task's row, or all."""
+        if position is None:
+            self.store.write("SET", f"tasks:{job.id}", bytes(job.tasks.rows))
+        elif job.is_array:
+            self.store.write("SETRANGE", f"tasks:{job.id}", position * ROW.size, job.tasks.row(position))
 
-    async def find(self, job_id: int) -> LiveJob:
-        """Any job. Changing a finished one has no effect."""
+    def save_attempt(self, attempt: Attempt) -> None:
+        self.store.write("HSET", "attempts", attempt.key, _encode(attempt))
+
+    def close_attempt(self, attempt: Attempt, *, keep: bool) -> None:
+        self.store.write("HDEL", "attempts", attempt.key)
+        if keep:
+            field = f"{attempt.position}.{attempt.number}"
+            self.store.write("HSET", f"history:{attempt.job}", field, _encode(attempt))
+
+    def drop_payload(self, job: LiveJob) -> None:
+        if job.payload is not None:
+            job.payload = None
+            self.store.write("HDEL", "payloads", job.id)
+
+    def close(self, job: LiveJob) -> None:
+        """Store a job that has just finished."""
+        if job.is_array and job.record.status.state != "succeeded":
+            kept = _encode((job.payload, job.lines.text if job.lines else None))
+            self.store.write("SET", f"rerun:{job.id}", kept, "EX", RERUN_DAYS * 86400)
+        if job.lines:
+            self.store.write("HDEL", "lines", job.id)
+        self.drop_payload(job)
+        self.save(job)
+        self.store.write("SREM", "unfinished", job.id)
+        for owner in (job.record.terms.owner, _EVERYONE):
+            self.store.write("RPUSH", f"finished:{owner}", job.id)
+        self.store.then(lambda: self._drop(job))
+
+    def _drop(self, job: LiveJob) -> None:
+        if job.finished:
+            self.live.pop(job.id, None)
+
+    async def find(self, job_id: int, *, tasks: bool = False) -> LiveJob:
+        """Any job. Changing a finished one has no effect, and it has its task table only if asked for."""
         if job := self.live.get(job_id):
             return job
         # A job submitted during the read would come back as a second copy of a live one.
         if job_id <= self.last_id and (stored := await self.store.read("HGET", "jobs", job_id)):
-            return LiveJob(_decode_job(stored), None)
+            record = _decode_job(stored)
+            job = await self._with_tasks(record) if tasks else LiveJob(record, task_table(record))
+            return self.live.get(job_id, job)
         raise NotFound(f"There is no job {job_id}.", "`tycoon jobs` lists yours.", code="unknown_job")
 
-    async def last_finished(self, owner: str | None, count: int) -> list[JobRecord]:
+    async def kept_for_rerun(self, job_id: int) -> tuple[bytes, bytes | None] | None:
+        """The payload and the lines of an array that did not succeed."""
+        kept = await self.store.read("GET", f"rerun:{job_id}")
+        return kept and msgspec.msgpack.decode(kept, type=tuple[bytes, bytes | None])
+
+    async def attempts(self, job: LiveJob, wanted: Sequence[tuple[int, int]]) -> list[Attempt | None]:
+        """Attempts by position and number, whether under way or ended."""
+        found = {(at, number): _in_memory(job, at, number) for at, number in wanted}
+        if ended := [(at, number) for (at, number), attempt in found.items() if number and not attempt]:
+            await self.store.commit()
+            stored = await self.store.read("HMGET", f"history:{job.id}", *(f"{p}.{n}" for p, n in ended))
+            found.update(zip(ended, (data and _decode_attempt(data) for data in stored), strict=True))
+        return [found[each] for each in wanted]
+
+    async def last_finished(self, owner: str | None, count: int) -> list[LiveJob]:
         ids = await self.store.read("LRANGE", f"finished:{owner or _EVERYONE}", -count, -1) if count else []
-        return await self._fetch(ids) if ids else []
+        return [LiveJob(record, task_table(record)) for record in (await self._fetch(ids) if ids else [])]
 
     async def _fetch(self, ids: list[int]) -> list[JobRecord]:
         return [_decode_job(stored) for stored in await self.store.read("HMGET", "jobs", *ids)]
+
+
+def _in_memory(job: LiveJob, position: int, number: int) -> Attempt | None:
+    """A plain job's only attempt has no history: the job's own record tells all."""
+    if (attempt := job.attempts.get(position)) and attempt.number == number:
+        return attempt
+    record = job.record
+    if job.finished and record.host and number == 1 and not record.plan.retries:
+        return Attempt(job.id, 0, 0, 1, record.host, "", record.status)
+    return None

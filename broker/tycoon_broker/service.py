@@ -1,14 +1,20 @@
 """Puts the broker together and serves it."""
 
+import time
 from typing import NamedTuple
 
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
+from tycoon_broker import migration
 from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.host_links import HostLinks
+from tycoon_broker.host_routes import HostRoutes
 from tycoon_broker.job_routes import JobRoutes
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.outputs import Outputs
 from tycoon_broker.records import FORMAT, Records
+from tycoon_broker.roster import Roster
 from tycoon_core import routes, tokens
 from tycoon_core.service.listening import Listener
 from tycoon_core.service.store import Store
@@ -35,21 +41,27 @@ class BrokerConfig(NamedTuple):
 async def serve(config: BrokerConfig, listener: Listener, tasks: Supervisor) -> None:
     session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, config.urls, config.ca)
     store = Store(config.redis_url, config.cluster, tokens.BROKER)
-    await store.open(FORMAT, may_be_new=config.is_new)
+    stored_format = await store.open(FORMAT, may_be_new=config.is_new)
     tasks.start(store.run())
+    if stored_format < FORMAT:
+        await migration.upgrade(store)
     records, transport = Records(store), AsyncTransport()
     try:
         directory = DirectoryCopy(session, transport)
         await directory.fetch()
-        dispatcher = Dispatcher(
-            records, await records.load(), lambda name: directory.standings[name], session.now
-        )
-        links = HostLinks(dispatcher, directory, session, transport, tasks)
+        await records.load()
+        life = Lifecycle(records, lambda name: directory.standings[name], session.now)
+        roster = Roster(life, time.monotonic, config.host_timeout_s)
+        dispatcher = Dispatcher(life, roster)
+        links = HostLinks(life, roster, dispatcher, directory, session, transport, tasks)
+        links.on_directory(members_changed=True)
         directory.on_change = links.on_directory
         tasks.start(directory.follow())
         tasks.start(links.keep_time())
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)
-        JobRoutes(records, dispatcher, directory, session, transport).add_to(api)
+        hosts = HostRoutes(life, roster, dispatcher, session, transport)
+        JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output)).add_to(api)
+        hosts.add_to(api)
         api.add_raw("GET", routes.LINK_PATH, links.accept, ("host",))
         await api.serve(listener)
     finally:

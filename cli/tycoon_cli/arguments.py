@@ -4,13 +4,23 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from tycoon.submission import Size
+from tycoon.submission import Aim, Size
+from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.jobs import parse_job_id
 from tycoon_core.units import parse_number
 
 
 def number(what: str) -> Callable[[str], float]:
     return partial(parse_number, what=what)
+
+
+def whole(what: str) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.strip().isdigit() and len(text) <= 18):
+            raise InvalidInput(f"The {what} must be a whole number, 0 or more, not {text[:40]!r}.")
+        return int(text)
+
+    return parse
 
 
 def add_job(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +37,33 @@ def add_size(parser: argparse.ArgumentParser) -> None:
     add("--cpus", type=number("number of CPUs"), default=1, metavar="N", help="cores to bid for (default: 1)")
     add("--mem", metavar="SIZE", help="use only hosts with this much memory, such as 24G; not enforced")
     add("--time", metavar="DURATION", help="a limit on time at full speed, such as 90m")
+    add("--require", action="append", metavar="SELECTOR", help="use only such hosts: 'arch=x86_64,mem>=64G'")
+    add("--prefer", action="append", metavar="SELECTOR", help="favour such hosts; weigh it as '50:SELECTOR'")
+    add("--tolerate", action="append", metavar="NAME", help="may also use the hosts with this dedication")
+    add("--array", metavar="RANGE", help="one task for each id: 1-100, 0-15:4, 3-5,9 or 1-100%%4")
+    add("--throttle", type=whole("throttle"), metavar="N", help="run at most N tasks at once")
+
+
+def add_aim(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--deadline", metavar="WHEN", help="have the broker bid to finish by then: 2h, 17:00, 'friday 9:00'")
+    add("--share", type=number("share"), metavar="CORES", help="have the broker bid to hold this many cores")
+    add("--max-price", type=number("price"), metavar="PRICE", help="with --share: the most for a core-hour")
+
+
+def aim(args: argparse.Namespace) -> Aim:
+    return Aim(deadline=args.deadline, share=args.share, max_price=args.max_price)
 
 
 def size(args: argparse.Namespace) -> Size:
-    return Size(cpus=args.cpus, mem=args.mem, time=args.time, bid=args.bid)
+    return Size(
+        cpus=args.cpus,
+        mem=args.mem,
+        time=args.time,
+        bid=args.bid,
+        require=args.require,
+        prefer=args.prefer,
+        tolerate=args.tolerate,
+        array=args.array,
+        throttle=args.throttle,
+    )

@@ -11,7 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tycoon_core.messages.accounts import AuditReport, Statement
-from tycoon_core.messages.jobs import HostInfo, JobInfo
+from tycoon_core.messages.hosts import HostInfo
+from tycoon_core.messages.jobs import JobInfo
 from tycoon_core.money import format_credits
 from tycoon_core.units import format_cores
 

@@ -1,12 +1,14 @@
 """Where a job stands, in words and as an exit code."""
 
 from tycoon_cli import display, exits
-from tycoon_core.messages.jobs import JobInfo
+from tycoon_core.messages.jobs import JobInfo, TaskCounts, TaskInfo
 from tycoon_core.money import format_credits
 from tycoon_core.units import format_cores, format_duration, format_size
 
 _REASON_WORDS = {
-    "no_host": "no host is up",
+    "no_host": "no suitable host is up",
+    "dependency": "waits for another job",
+    "tasks_failed": "",
     "timeout": "reached its time limit",
     "launch_failed": "could not start",
     "cancelled": "",
@@ -14,7 +16,7 @@ _REASON_WORDS = {
 _EXIT_CODES = {"timeout": exits.TIMEOUT, "launch_failed": exits.LAUNCH_FAILED}
 
 
-def reason_words(job: JobInfo) -> str:
+def reason_words(job: JobInfo | TaskInfo) -> str:
     if job.reason == "exit_code":
         return f"exit code {job.exit_code}"
     if job.reason == "signal" and job.exit_code:
@@ -23,8 +25,17 @@ def reason_words(job: JobInfo) -> str:
 
 
 def state_words(job: JobInfo) -> str:
-    reason = reason_words(job)
-    return f"{job.state} ({reason})" if reason else job.state
+    notes = [reason_words(job), task_words(job.tasks) if job.tasks else ""]
+    if job.attempt > 1:
+        notes.append(f"attempt {job.attempt}")
+    note = "; ".join(filter(None, notes))
+    return f"{job.state} ({note})" if note else job.state
+
+
+def task_words(tasks: TaskCounts) -> str:
+    others = {"failed": tasks.failed, "cancelled": tasks.cancelled, "running": tasks.running}
+    rest = "".join(f", {count:,} {state}" for state, count in others.items() if count)
+    return f"{tasks.succeeded:,}/{tasks.total:,} done{rest}"
 
 
 def size_words(job: JobInfo) -> str:
@@ -32,12 +43,23 @@ def size_words(job: JobInfo) -> str:
     if job.mem_bytes is not None:
         parts.append(f"{format_size(job.mem_bytes)} of memory")
     if job.time_s is not None:
-        parts.append(f"at most {format_duration(job.time_s)}")
-    return ", ".join(parts)
+        parts.append(f"{'about' if job.time_is_estimate else 'at most'} {format_duration(job.time_s)}")
+    if job.tasks is None:
+        return ", ".join(parts)
+    throttle = f", {job.throttle:,} at a time" if job.throttle else ""
+    return f"{job.tasks.total:,} task{'s' * (job.tasks.total > 1)}{throttle}, each {', '.join(parts)}"
 
 
 def bid_words(job: JobInfo) -> str:
-    return f"{format_credits(job.bid)} credits/h" + (f" (urgency {job.urgency})" if job.urgency else "")
+    words, goal = f"{format_credits(job.bid)} credits/h", job.goal
+    if goal is None:
+        return words + (f" (urgency {job.urgency})" if job.urgency else "")
+    if goal.deadline is not None:
+        aim = f"finish by {display.local_time(goal.deadline)}"
+    else:
+        price = "" if goal.max_price is None else f" at up to {format_credits(goal.max_price)} a core-hour"
+        aim = f"hold {format_cores(goal.share or 0)}{price}"
+    return f"{words} (steered to {aim}; at most {format_credits(job.max_bid or 0)})"
 
 
 def note_state(job: JobInfo) -> None:

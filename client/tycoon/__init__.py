@@ -2,6 +2,7 @@
 
 from tycoon.client import AsyncClient, Client
 from tycoon.job import AsyncJob, Job
+from tycoon.progress import report_progress
 from tycoon_core import __version__
 from tycoon_core.errors import (
     Conflict,
@@ -32,4 +33,5 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "__version__",
+    "report_progress",
 ]

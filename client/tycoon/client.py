@@ -11,7 +11,7 @@ from tycoon.session import Steps
 from tycoon.submission import Duration, Options, Word
 from tycoon.transport import Transport
 from tycoon_core import tokens
-from tycoon_core.messages.jobs import Output
+from tycoon_core.messages.jobs import Output, OutputQuery
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,10 +75,12 @@ class Client(_BaseClient):
         """A handle on a job that was submitted earlier."""
         return Job(self, self.show(job_id))
 
-    def output(self, job_id: int, *, follow: bool = False) -> Iterator[Output]:
+    def output(
+        self, job_id: int, *, follow: bool = False, task: int | None = None, attempt: int | None = None
+    ) -> Iterator[Output]:
         """A job's exact bytes, piece by piece. With `follow`, until it ends."""
-        page = None
-        while page := self._transport.run(self._operations.output_page(job_id, page, follow)):
+        page, first = None, OutputQuery(task=task, attempt=attempt, follow=follow)
+        while page := self._transport.run(self._operations.output_page(job_id, first, page)):
             yield from page.pieces
 
     show = _blocking(Operations.show)
@@ -87,7 +89,17 @@ class Client(_BaseClient):
     wait = _blocking(Operations.wait)
     cancel = _blocking(Operations.cancel)
     logs = _blocking(Operations.logs)
+    tasks = _blocking(Operations.tasks)
+    rerun = _blocking(Operations.rerun)
+    why = _blocking(Operations.why)
+    outlook = _blocking(Operations.outlook)
+    steer = _blocking(Operations.steer)
     hosts = _blocking(Operations.hosts)
+    host = _blocking(Operations.host)
+    change_host = _blocking(Operations.change_host)
+    drain = _blocking(Operations.drain)
+    prices = _blocking(Operations.prices)
+    scheduler = _blocking(Operations.scheduler)
     quote = _blocking(Operations.quote)
     balance = _blocking(Operations.balance)
     statement = _blocking(Operations.statement)
@@ -130,9 +142,11 @@ class AsyncClient(_BaseClient):
     async def job(self, job_id: int) -> AsyncJob:
         return AsyncJob(self, await self.show(job_id))
 
-    async def output(self, job_id: int, *, follow: bool = False) -> AsyncIterator[Output]:
-        page = None
-        while page := await self._transport.run(self._operations.output_page(job_id, page, follow)):
+    async def output(
+        self, job_id: int, *, follow: bool = False, task: int | None = None, attempt: int | None = None
+    ) -> AsyncIterator[Output]:
+        page, first = None, OutputQuery(task=task, attempt=attempt, follow=follow)
+        while page := await self._transport.run(self._operations.output_page(job_id, first, page)):
             for piece in page.pieces:
                 yield piece
 
@@ -142,7 +156,17 @@ class AsyncClient(_BaseClient):
     wait = _awaiting(Operations.wait)
     cancel = _awaiting(Operations.cancel)
     logs = _awaiting(Operations.logs)
+    tasks = _awaiting(Operations.tasks)
+    rerun = _awaiting(Operations.rerun)
+    why = _awaiting(Operations.why)
+    outlook = _awaiting(Operations.outlook)
+    steer = _awaiting(Operations.steer)
     hosts = _awaiting(Operations.hosts)
+    host = _awaiting(Operations.host)
+    change_host = _awaiting(Operations.change_host)
+    drain = _awaiting(Operations.drain)
+    prices = _awaiting(Operations.prices)
+    scheduler = _awaiting(Operations.scheduler)
     quote = _awaiting(Operations.quote)
     balance = _awaiting(Operations.balance)
     statement = _awaiting(Operations.statement)

@@ -35,6 +35,11 @@ class Job(_Handle):
         self.cancel = self._bind(client.cancel)
         self.logs = self._bind(client.logs)
         self.output = self._bind(client.output)
+        self.why = self._bind(client.why)
+        self.tasks = self._bind(client.tasks)
+        self.rerun = self._bind(client.rerun)
+        self.outlook = self._bind(client.outlook)
+        self.steer = self._bind(client.steer)
 
 
 class AsyncJob(_Handle):
@@ -46,3 +51,8 @@ class AsyncJob(_Handle):
         self.cancel = self._bind(client.cancel)
         self.logs = self._bind(client.logs)
         self.output = self._bind(client.output)
+        self.why = self._bind(client.why)
+        self.tasks = self._bind(client.tasks)
+        self.rerun = self._bind(client.rerun)
+        self.outlook = self._bind(client.outlook)
+        self.steer = self._bind(client.steer)

@@ -1,66 +1,125 @@
-"""Everything a client can do, written once as steps. See `tycoon.session`."""
+"""Everything a client can do with jobs, written once as steps. See `tycoon.session`."""
 
+import math
 import time
-from collections.abc import Sequence
-from typing import Literal, Unpack
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from tycoon import submission
-from tycoon.account_operations import AccountOperations, checked_key
+from tycoon.account_operations import checked_key
+from tycoon.host_operations import HostOperations
 from tycoon.session import Steps
 from tycoon_core import routes
-from tycoon_core.errors import InvalidInput, NotFound, Unavailable
+from tycoon_core.errors import Conflict, InvalidInput, Unavailable
+from tycoon_core.messages.accounts import MAX_PAGE
+from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.jobs import (
-    HostInfo,
+    STATES,
+    BidRequest,
     JobInfo,
     JobQuery,
     JobsQuery,
     OutputPage,
     OutputQuery,
-    QuoteLine,
+    State,
     Stream,
+    TaskInfo,
+    TasksQuery,
 )
-from tycoon_core.tokens import BANK, BROKER
+from tycoon_core.money import MAX_CREDITS
+from tycoon_core.tokens import BROKER
+
+if TYPE_CHECKING:
+    from tycoon.bidding import Strategy
 
 _LONG_POLL_S = 30
+_WATCH_S = 0.25
 _OUTAGE_S = 600
 """How long a wait that is under way outlasts a broker that is down."""
 _CANCEL_WAIT_S = 15
 _BID_TIMEOUT_S = 4
 
 
-class Operations(AccountOperations):
+class Operations(HostOperations):
     def submit(
         self, command: Sequence[submission.Word] = (), **options: Unpack[submission.Options]
     ) -> Steps[JobInfo]:
         submission.check_options(options, submission.Options)
-        spec = submission.make_spec(command, options)
-        return self.session.call(BROKER, routes.SUBMIT, spec, key=checked_key(options.get("idempotency_key")))
+        spec, key = submission.make_spec(command, options), checked_key(options.get("idempotency_key"))
+        return self._noting_hosts(self.session.call(BROKER, routes.SUBMIT, spec, key=key))
+
+    def _noting_hosts(self, call: Steps[JobInfo]) -> Steps[JobInfo]:
+        info = yield from call
+        yield from self.direct.learn(info.hosts)
+        return info
 
     def show(self, job_id: int) -> Steps[JobInfo]:
         """A job as it stands now."""
-        return self.session.call(BROKER, routes.JOB, id=job_id)
+        return self._noting_hosts(self.session.call(BROKER, routes.JOB, id=job_id))
 
     def jobs(self, *, everyone: bool = False, limit: int = 1000, finished: int = 20) -> Steps[list[JobInfo]]:
         """Up to `limit` unfinished jobs and the last `finished` that ended, by id."""
         return self.session.call(BROKER, routes.JOBS, JobsQuery(everyone, limit, finished))
 
-    def set_bid(self, job_id: int, bid: float | str) -> Steps[JobInfo]:
+    def tasks(
+        self, job_id: int, state: State | None = None, *, limit: int | None = None
+    ) -> Steps[list[TaskInfo]]:
+        """An array's tasks in order: all, unless a `state` or a `limit` is given."""
+        if state not in (None, *STATES):
+            raise InvalidInput(f"{state!r} is not a state.", f"Choose one of {', '.join(STATES)}.")
+        found: list[TaskInfo] = []
+        while True:
+            wanted = MAX_PAGE if limit is None else min(MAX_PAGE, limit - len(found))
+            query = TasksQuery(state, found[-1].task if found else None, wanted)
+            found += (page := (yield from self.session.call(BROKER, routes.TASKS, query, id=job_id)))
+            if len(page) < wanted or len(found) == limit:
+                return found
+
+    def why(self, job_id: int) -> Steps[Explanation]:
+        """What holds a job back or slows it, and the bid that would change that."""
+        return self.session.call(BROKER, routes.WHY, id=job_id)
+
+    def set_bid(
+        self, job_id: int, bid: float | str | None = None, **aim: Unpack[submission.Aim]
+    ) -> Steps[JobInfo]:
         """Bid a rate in credits per hour, or an urgency. It is in force when this returns.
 
-        If the broker is down, the bid goes straight to the job's host.
+        With a `deadline` or a `share` the broker steers the bid, and `bid` is its upper limit. If the broker
+        is down, a plain bid goes straight to the job's hosts.
         """
-        request = submission.make_bid_request(bid)
+        submission.check_options(aim, submission.Aim)
+        request = submission.make_bid_request(bid, aim)
         try:
             return (
                 yield from self.session.call(BROKER, routes.BID, request, timeout_s=_BID_TIMEOUT_S, id=job_id)
             )
         except Unavailable:
-            for host in self.session.urls.keys() - {BANK, BROKER}:
-                try:
-                    return (yield from self.session.call(host, routes.BID, request, id=job_id))
-                except (NotFound, Unavailable):
-                    continue
+            if request.goal is None and (info := (yield from self.direct.bid(job_id, request))):
+                return info
             raise
+
+    def outlook(self, job_id: int) -> Steps[Outlook]:
+        """The market that a job faces, and how far it has got: what a strategy decides from."""
+        return self.session.call(BROKER, routes.OUTLOOK, id=job_id)
+
+    def steer(self, job_id: int, strategy: "Strategy", *, every: submission.Duration = 1) -> Steps[JobInfo]:
+        """Bid by a strategy every so often, until the job ends. If this stops, the last bid stays."""
+        if not 0 < (every_s := submission.seconds(every)) <= 2 * _LONG_POLL_S:
+            raise InvalidInput(f"A strategy runs every 60 seconds or more often, not every {every_s!r}.")
+        outlook = yield from self.outlook(job_id)
+        while not outlook.job.finished:
+            wish = submission.plain(strategy.bid(outlook))
+            request = BidRequest(bid=MAX_CREDITS if wish > MAX_CREDITS else round(wish, 6))
+            try:
+                if request.bid != outlook.job.bid or outlook.job.urgency or outlook.job.goal:
+                    yield from self.session.call(BROKER, routes.BID, request, patience_s=_OUTAGE_S, id=job_id)
+            except Conflict:  # It has just ended.
+                pass
+            yield from self.session.call(
+                BROKER, routes.JOB, JobQuery(every_s), patience_s=_OUTAGE_S, id=job_id
+            )
+            outlook = yield from self.session.call(BROKER, routes.OUTLOOK, patience_s=_OUTAGE_S, id=job_id)
+        return outlook.job
 
     def wait(
         self,
@@ -68,23 +127,29 @@ class Operations(AccountOperations):
         timeout: submission.Duration | None = None,
         *,
         until: Literal["started", "finished"] = "finished",
+        watch: Callable[[JobInfo], object] | None = None,
     ) -> Steps[JobInfo]:
-        """Wait for a job to end (or to start). After `timeout` seconds, raise TimeoutError."""
+        """Wait for a job to end (or to start). After `timeout` seconds, raise TimeoutError.
+
+        `watch` is called with the job's state a few times a second, and at the end.
+        """
         timeout = None if timeout is None else submission.seconds(timeout)
         if timeout is not None and not timeout >= 0:
             raise InvalidInput(f"A timeout is 0 seconds or more, not {timeout!r}.")
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         # Asking without waiting first tells a cluster that is down from one that restarts during the wait.
         info = yield from self.show(job_id)
-        while not JobQuery(until=until).reached(info.state):
-            left_s = deadline - time.monotonic()
-            if left_s <= 0:
+        while True:
+            if watch:
+                watch(info)
+            if JobQuery(until=until).reached(info.state):
+                return info
+            if (left_s := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"Job {job_id} is still {info.state}.")
-            query = JobQuery(min(left_s, _LONG_POLL_S), until)
-            info = yield from self.session.call(
-                BROKER, routes.JOB, query, patience_s=min(left_s, _OUTAGE_S), id=job_id
+            query = JobQuery(min(left_s, _WATCH_S if watch else _LONG_POLL_S), until)
+            info = yield from self._noting_hosts(
+                self.session.call(BROKER, routes.JOB, query, patience_s=min(left_s, _OUTAGE_S), id=job_id)
             )
-        return info
 
     def cancel(self, job_id: int, *, wait: bool = True) -> Steps[JobInfo]:
         """Stop a job and all its processes. If its host is unreachable, that happens on the host's return."""
@@ -93,30 +158,31 @@ class Operations(AccountOperations):
             info = yield from self.session.call(BROKER, routes.JOB, JobQuery(_CANCEL_WAIT_S), id=job_id)
         return info
 
-    def output_page(self, job_id: int, after: OutputPage | None, follow: bool) -> Steps[OutputPage | None]:
+    def rerun(self, job_id: int) -> Steps[JobInfo]:
+        """Run again those of an array's tasks that failed, were cancelled or never ran. It keeps its id."""
+        return self.session.call(BROKER, routes.RERUN, id=job_id)
+
+    def output_page(
+        self, job_id: int, first: OutputQuery, after: OutputPage | None
+    ) -> Steps[OutputPage | None]:
         """The page that follows `after`, or None at the end."""
-        if after is None:
-            query, patience_s = OutputQuery(), 0
-        elif after.continues(follow):
-            query, patience_s = OutputQuery(after.offset, _LONG_POLL_S * follow), _OUTAGE_S * follow
-        else:
+        if (query := after.next_query(first, _LONG_POLL_S) if after else first) is None:
             return None
+        patience_s = _OUTAGE_S if after and first.follow else 0
         return (yield from self.session.call(BROKER, routes.OUTPUT, query, patience_s=patience_s, id=job_id))
 
-    def logs(self, job_id: int, stream: Stream | None = None) -> Steps[str]:
-        """A job's output so far as text: both streams, unless one is named."""
+    def logs(
+        self,
+        job_id: int,
+        stream: Stream | None = None,
+        *,
+        task: int | None = None,
+        attempt: int | None = None,
+    ) -> Steps[str]:
+        """A job's output so far as text: both streams, an array's tasks in order, and the latest attempt."""
         if stream not in (None, "stdout", "stderr"):
             raise InvalidInput(f"The stream is 'stdout' or 'stderr', not {stream!r}.")
-        data, page = bytearray(), None
-        while page := (yield from self.output_page(job_id, page, follow=False)):
+        data, page, first = bytearray(), None, OutputQuery(task=task, attempt=attempt)
+        while page := (yield from self.output_page(job_id, first, page)):
             data += b"".join(piece.data for piece in page.pieces if stream in (None, piece.stream))
         return data.decode(errors="replace")
-
-    def hosts(self) -> Steps[list[HostInfo]]:
-        """Every host, with its price."""
-        return self.session.call(BROKER, routes.HOSTS)
-
-    def quote(self, **size: Unpack[submission.Size]) -> Steps[list[QuoteLine]]:
-        """What each urgency, and `bid` if given, would buy a job of this size now."""
-        submission.check_options(size, submission.Size)
-        return self.session.call(BROKER, routes.QUOTE, submission.make_needs(size))

@@ -1,27 +1,42 @@
 """Turns what a user passes, and the process they pass it from, into a JobSpec."""
 
-import codecs
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
-from typing import TypedDict, TypeVar
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Protocol, TypedDict, TypeVar
 
+import msgspec
+
+from tycoon.lines import read_lines
+from tycoon.scripts import read_script
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import Urgency
-from tycoon_core.messages.jobs import MAX_SCRIPT_BYTES, BidRequest, JobSpec, Needs, check_urgency
+from tycoon_core.messages.jobs import BidRequest, JobSpec, Needs, check_urgency
+from tycoon_core.moments import parse_moment
+from tycoon_core.ranges import MAX_PIECES, format_ids
 from tycoon_core.text import OsText, pack_text, printable, text_bytes
 from tycoon_core.units import parse_duration, parse_size
 
 Word = str | bytes | os.PathLike[str]
 N = TypeVar("N")
 Duration = float | str | timedelta
+Moment = float | str | timedelta | datetime
 
+_UNIX_TIME_S = 1e9
+"""A deadline below this counts seconds from now."""
 _NOT_INHERITED = frozenset(
     # The host sets these for the user that the job runs as, and for the job itself.
-    b"HOME USER LOGNAME PWD OLDPWD TYCOON_JOB_ID TYCOON_TASK_ID TYCOON_ATTEMPT TYCOON_CPUS".split()
+    b"HOME USER LOGNAME PWD OLDPWD TYCOON_JOB_ID TYCOON_TASK_ID TYCOON_ATTEMPT TYCOON_CPUS TYCOON_LINE "
+    b"TYCOON_PROGRESS".split()
 )
 _UMASK_LOCK = threading.Lock()
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> int: ...
 
 
 class Size(TypedDict, total=False):
@@ -29,9 +44,20 @@ class Size(TypedDict, total=False):
     mem: int | str | None
     time: Duration | None
     bid: float | None
+    require: str | Iterable[str] | None
+    prefer: str | Iterable[str] | Mapping[str, int] | None
+    tolerate: str | Iterable[str] | None
+    array: str | Iterable[int] | None
+    throttle: int | None
 
 
-class Options(Size, total=False):
+class Aim(TypedDict, total=False):
+    deadline: Moment | None
+    share: float | None
+    max_price: float | None
+
+
+class Options(Size, Aim, total=False):
     """See the library's documentation for each."""
 
     urgency: str | None
@@ -42,9 +68,14 @@ class Options(Size, total=False):
     inherit_env: bool
     script: Word | None
     idempotency_key: str | None
+    spread: str | None
+    each_line: Word | Iterable[Word] | None
+    max_failures: int | None
+    retries: int
+    after: int | str | HasId | Iterable[int | str | HasId] | None
 
 
-def check_options(options: Mapping[str, object], known: type[Size]) -> None:
+def check_options(options: Mapping[str, object], known: type[Size] | type[Aim]) -> None:
     if unknown := options.keys() - known.__annotations__:
         choices = ", ".join(sorted(known.__annotations__))
         raise TypeError(f"unknown option {min(unknown)!r}; the options are {choices}")
@@ -56,13 +87,65 @@ def plain(number: N) -> N:
 
 
 def make_needs(size: Size) -> Needs:
-    mem, time = size.get("mem"), size.get("time")
+    mem, limit, prefer = size.get("mem"), size.get("time"), size.get("prefer")
+    if isinstance(prefer, Mapping):
+        prefer = [f"{weight}:{selector}" for selector, weight in prefer.items()]
     return Needs(
         cpus=plain(size.get("cpus", 1)),
         mem_bytes=parse_size(mem) if isinstance(mem, str) else plain(mem),
-        time_s=None if time is None else seconds(time),
+        time_s=None if limit is None else seconds(limit),
         bid=plain(size.get("bid")),
+        require=_joined(size.get("require"), ","),
+        prefer=_joined(prefer, ";"),
+        tolerate=_joined(size.get("tolerate"), ","),
+        array=_array(size.get("array")),
+        throttle=plain(size.get("throttle")),
     )
+
+
+def _joined(parts: str | Iterable[str] | None, separator: str) -> str:
+    return parts if isinstance(parts, str) else separator.join(parts or ())
+
+
+def _array(ids: str | Iterable[int] | None) -> str | None:
+    if ids is None or isinstance(ids, str):
+        return ids
+    if not isinstance(ids, Iterable):
+        raise InvalidInput(
+            f"array={ids!r} could be one task or that many.", f"Write range({ids!r}) or [{ids!r}]."
+        )
+    if isinstance(ids, range) and ids and ids.step > 0:
+        return f"{ids[0]}-{ids[-1]}" + f":{ids.step}" * (ids.step > 1)
+    if not (text := format_ids(map(plain, ids), MAX_PIECES + 1)):
+        raise InvalidInput("The array has no task.")
+    return text
+
+
+def _lines(source: Word | Iterable[Word] | None) -> OsText | None:
+    if source is None:
+        return None
+    if isinstance(source, str | bytes | os.PathLike):
+        return pack_text(read_lines(source))
+    lines = [text_bytes(_text(line)).strip() for line in source]
+    if bad := next((at for at, line in enumerate(lines, 1) if not line or b"\n" in line), None):
+        raise InvalidInput(f"Item {bad} of each_line is blank or has a line break, so it is not one line.")
+    return pack_text(b"\n".join(lines))
+
+
+def _dependencies(after: int | str | HasId | Iterable[int | str | HasId] | None) -> list[int | str]:
+    if after is None:
+        return []
+    items = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+    return [item if isinstance(item, str) else str(getattr(item, "id", item)) for item in items]
+
+
+def moment(when: Moment | None) -> float | None:
+    """In Unix seconds."""
+    if when is None or isinstance(when, datetime):
+        return when.timestamp() if when else None
+    if isinstance(when, str):
+        return parse_moment(when, time.time())
+    return at if (at := seconds(when)) >= _UNIX_TIME_S else time.time() + at
 
 
 def seconds(duration: Duration) -> float:
@@ -71,8 +154,14 @@ def seconds(duration: Duration) -> float:
     return parse_duration(duration) if isinstance(duration, str) else plain(duration)
 
 
-def make_bid_request(bid: float | str) -> BidRequest:
-    return BidRequest(urgency=_urgency(bid)) if isinstance(bid, str) else BidRequest(bid=plain(bid))
+def make_bid_request(bid: float | str | None, aim: Aim) -> BidRequest:
+    return BidRequest(
+        bid=None if isinstance(bid, str) else plain(bid),
+        urgency=_urgency(bid) if isinstance(bid, str) else None,
+        deadline=moment(aim.get("deadline")),
+        share=plain(aim.get("share")),
+        max_price=plain(aim.get("max_price")),
+    )
 
 
 def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
@@ -99,47 +188,18 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
         cwd=_working_folder(options.get("cwd")),
         env=env,
         umask=_umask(),
-        cpus=needs.cpus,
-        mem_bytes=needs.mem_bytes,
-        time_s=needs.time_s,
-        bid=needs.bid,
+        **msgspec.structs.asdict(needs),
         urgency=None if urgency is None else _urgency(urgency),
         budget=plain(options.get("budget")),
+        deadline=moment(options.get("deadline")),
+        share=plain(options.get("share")),
+        max_price=plain(options.get("max_price")),
+        spread=options.get("spread") or "",
+        lines=_lines(options.get("each_line")),
+        max_failures=plain(options.get("max_failures")),
+        retries=plain(options.get("retries", 0)),
+        after=_dependencies(options.get("after")),
     )
-
-
-def read_script(path: Word) -> bytes:
-    """The script as it is now, without what editors add and interpreters choke on."""
-    shown = printable(_text(path))
-    try:
-        with open(path, "rb") as file:
-            script = file.read(MAX_SCRIPT_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"Cannot read the script {shown}: {error.strerror}.") from None
-    if len(script) > MAX_SCRIPT_BYTES:
-        raise InvalidInput(
-            f"The script {shown} is over {MAX_SCRIPT_BYTES >> 20} MiB.", "Run it as a command."
-        )
-    script = script.removeprefix(codecs.BOM_UTF8)
-    if script.lstrip().startswith(b"#!"):
-        script = script.lstrip()
-    if b"\0" in script:
-        if script.startswith(b"#!"):
-            return script  # It carries a binary payload, which must keep every byte.
-        raise InvalidInput(
-            f"{shown} is not UTF-8 text.", "Save a script as UTF-8; put `--` before a program to run it."
-        )
-    if not script.strip():
-        raise InvalidInput(f"The script {shown} is empty.")
-    script = script.replace(b"\r\n", b"\n")
-    if b"\n" not in script:
-        script = script.replace(b"\r", b"\n")
-    if not script.startswith(b"#!") and shown.lower().endswith((".py", ".r", ".pl", ".rb", ".jl", ".js")):
-        raise InvalidInput(
-            f"{shown} has no #! line to say what runs it.",
-            f"Add one, or name the program: `-- PROGRAM {shown}`.",
-        )
-    return script
 
 
 def _urgency(text: str) -> Urgency:

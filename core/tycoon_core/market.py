@@ -4,6 +4,7 @@ A job that bids b and can use c cores gets min(c, b / p), where the price p is t
 host is not oversold. It pays p per core-hour, which is therefore never more than b per hour.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -12,6 +13,9 @@ URGENCIES: tuple[Urgency, ...] = get_args(Urgency)
 URGENCY_STEP = 16
 USEFUL_CORES = 0.05
 """A job starts only if it wins this much, so that jobs never thrash a host."""
+
+ANY_BID = 1e-9
+"""Stands for the least that is more than nothing."""
 
 _ROUNDING = 1e-9
 
@@ -64,3 +68,14 @@ def clear(capacity: float, bids: Sequence[float], caps: Sequence[float]) -> Clea
     """The price and everyone's cores. Jobs that bid nothing share what the others leave."""
     price, cores = divide(capacity, bids, caps)
     return Clearing(price, cores if price else share_leftovers(capacity, cores, caps))
+
+
+def bid_for(capacity: float, bids: Sequence[float], caps: Sequence[float], cores: float) -> float:
+    """The least that a newcomer must bid to get this many cores; infinite if no bid would."""
+    if clear(capacity, [*bids, 0], [*caps, cores]).cores[-1] >= cores - _ROUNDING:
+        return 0.0
+    left = capacity - cores
+    if left > _ROUNDING:
+        return max(divide(left, bids, caps).price * cores, ANY_BID)
+    contested = any(bid and cap for bid, cap in zip(bids, caps, strict=True))
+    return math.inf if contested or left < -_ROUNDING else ANY_BID

@@ -5,10 +5,14 @@ from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.link import Status, Terms
 
 
-def check_may_bid(caller: Member, terms: Terms, status: Status) -> None:
-    """A bid spends the owner's credits, so not even an administrator may place it."""
+def check_may_spend(caller: Member, terms: Terms, action: str) -> None:
+    """Not even an administrator may spend the owner's credits."""
     if caller.name != terms.owner:
-        raise Forbidden(f"Job {terms.id} belongs to {terms.owner}, and only its owner may bid on it.")
+        raise Forbidden(f"Job {terms.id} belongs to {terms.owner}, and only its owner may {action}.")
+
+
+def check_may_bid(caller: Member, terms: Terms, status: Status) -> None:
+    check_may_spend(caller, terms, "bid on it")
     if status.finished:
         raise Conflict(f"Job {terms.id} has already ended ({status.state}).", code="job_finished")
 

@@ -2,12 +2,12 @@
 
 from typing import Any, Generic, TypeVar
 
-from tycoon_core.messages import accounts, hosts, invitations, jobs, settlement
+from tycoon_core.messages import accounts, advice, hosts, invitations, jobs, settlement
 from tycoon_core.signing import Signed
 
 MSGPACK = "application/msgpack"
 JSON = "application/json"
-MAX_BODY_BYTES = 8 << 20
+MAX_BODY_BYTES = 48 << 20
 LINK_PATH = "/v1/link"
 CA_PATH = "/ca.pem"
 
@@ -45,13 +45,25 @@ JOBS = Route("GET /v1/jobs", "List jobs", jobs.JobsQuery, list[jobs.JobInfo])
 JOB = Route("GET /v1/jobs/{id}", "Show a job, or wait for it", jobs.JobQuery, jobs.JobInfo)
 BID = Route("PUT /v1/jobs/{id}/bid", "Change a job's bid", jobs.BidRequest, jobs.JobInfo)
 CANCEL = Route("POST /v1/jobs/{id}/cancel", "Stop a job; wait for it to see it end", None, jobs.JobInfo)
+RERUN = Route(
+    "POST /v1/jobs/{id}/rerun", "Run an array's unsuccessful tasks again", None, jobs.JobInfo, keyed=True
+)
+TASKS = Route("GET /v1/jobs/{id}/tasks", "List an array's tasks", jobs.TasksQuery, list[jobs.TaskInfo])
+WHY = Route("GET /v1/jobs/{id}/why", "What holds a job back", None, advice.Explanation)
+OUTLOOK = Route("GET /v1/jobs/{id}/outlook", "The market that a job faces", None, advice.Outlook)
 OUTPUT = Route("GET /v1/jobs/{id}/output", "Read a job's output by pages", jobs.OutputQuery, jobs.OutputPage)
 LOGS = Route("GET /v1/jobs/{id}/logs", "Stream a job's output as plain bytes", jobs.LogsQuery, bytes)
-HOSTS = Route("GET /v1/hosts", "List hosts and their prices", None, list[jobs.HostInfo])
-CHANGE_HOST = Route(
-    "PATCH /v1/hosts/{name}", "Drain, label or dedicate a host", hosts.HostChange, jobs.HostInfo
+HOSTS = Route("GET /v1/hosts", "List hosts and their prices", None, list[hosts.HostInfo])
+HOST = Route("GET /v1/hosts/{name}", "Show a host", None, hosts.HostInfo)
+PRICES = Route(
+    "GET /v1/hosts/{name}/prices", "A host's recent prices", hosts.PricesQuery, list[hosts.PricePoint]
 )
-QUOTE = Route("GET /v1/quote", "What each urgency would buy now", jobs.Needs, list[jobs.QuoteLine])
+HOST_ADDRESSES = Route("GET /v1/addresses", "Each host's URL, by its name", None, dict[str, str])
+SCHEDULER = Route("GET /v1/scheduler", "Counts of placement's work", None, advice.SchedulerCounts)
+CHANGE_HOST = Route(
+    "PATCH /v1/hosts/{name}", "Drain, label or dedicate a host", hosts.HostChange, hosts.HostInfo
+)
+QUOTE = Route("GET /v1/quote", "What each urgency would buy now", jobs.Needs, list[advice.QuoteLine])
 
 ACCOUNTS = Route("GET /v1/accounts", "List accounts (administrators)", None, list[accounts.AccountInfo])
 OPEN_ACCOUNT = Route(

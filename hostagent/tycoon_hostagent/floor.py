@@ -15,10 +15,10 @@ from tycoon_core.service.tasks import Changes
 from tycoon_core.units import format_duration
 from tycoon_hostagent import demand
 from tycoon_hostagent.auction import Auctioneer, Bidder
-from tycoon_hostagent.cashier import Cashier
-from tycoon_hostagent.drivers.base import Driver
 from tycoon_hostagent.keeper.protocol import Fate
-from tycoon_hostagent.state import JobState, Outcome, StateFile
+from tycoon_hostagent.parts import Parts
+from tycoon_hostagent.prices import PriceHistory, PriceHour
+from tycoon_hostagent.state import JobState, Outcome
 
 TICK_S = 0.25
 _REPORT_EVERY_S = 1
@@ -64,18 +64,13 @@ class HostJob:
 
 
 class Floor:
-    def __init__(
-        self,
-        cores: int,
-        driver: Driver,
-        cashier: Cashier,
-        state: StateFile,
-        report: Callable[[list[HostJob]], None],
-    ) -> None:
-        self._auction = Auctioneer(cores)
-        self._driver = driver
-        self._cashier = cashier
-        self._state = state
+    """Jobs are kept by their attempts' keys; charges go to the job's id, which all its tasks share."""
+
+    def __init__(self, parts: Parts, report: Callable[[list[HostJob]], None]) -> None:
+        self._auction = Auctioneer(len(parts.cpus))
+        self._driver, self._cashier, self._state = parts.driver, parts.cashier, parts.state
+        self._progress, self._cluster_now = parts.progress, parts.session.now
+        self.prices = PriceHistory(parts.state.load(PriceHour))
         self._report = report
         self._jobs: dict[int, HostJob] = {}
         self._occupied = asyncio.Event()
@@ -86,9 +81,9 @@ class Floor:
         return self._auction.price_micros
 
     def enter(self, job: HostJob) -> None:
-        job_id = job.state.terms.id
+        key = job.state.terms.key
         job.watched = (job.state.metered_at, job.state.cpu_ns)
-        self._jobs[job_id], self._auction.bidders[job_id] = job, job.bidder
+        self._jobs[key], self._auction.bidders[key] = job, job.bidder
         self._occupied.set()
 
     def resume(self, job: HostJob) -> None:
@@ -101,12 +96,15 @@ class Floor:
 
     def leave(self, job: HostJob) -> None:
         """Charge the job for the last time."""
-        job_id = job.state.terms.id
-        if job_id in self._jobs:
+        key = job.state.terms.key
+        if key in self._jobs:
             self._meter(time.monotonic(), sample=False)
-            del self._jobs[job_id], self._auction.bidders[job_id]
-            self._reported.pop(job_id, None)
+            del self._jobs[key], self._auction.bidders[key]
+            self._reported.pop(key, None)
             self.clear()
+
+    def holds(self, job: HostJob) -> bool:
+        return job.state.terms.key in self._jobs
 
     def clear(self) -> None:
         now = time.monotonic()
@@ -128,7 +126,7 @@ class Floor:
         rates: Counter[str] = Counter()
         for job in self._jobs.values():
             terms = job.state.terms
-            job.bidder.bid = min(terms.rate_micros, _budget_left(job) * HOUR_S / TICK_S)
+            job.bidder.bid = min(terms.rate_micros * terms.portion, _budget_left(job) * HOUR_S / TICK_S)
             rates[terms.owner] += math.ceil(job.bidder.bid)
         covered = {
             owner: min(1, self._cashier.left_micros(owner) * HOUR_S / TICK_S / rate) if rate else 1
@@ -156,40 +154,51 @@ class Floor:
             if not self._jobs:
                 self._occupied.clear()
                 await self._occupied.wait()
+            slept_at = time.monotonic()
             await asyncio.sleep(TICK_S)
             now = time.monotonic()
             self._meter(now, sample=True)
             self.clear()
+            self._record_price(now - slept_at)
             if now - reported_at >= _REPORT_EVERY_S or any(map(self._has_moved, self._jobs.values())):
                 reported_at = now
                 self._publish()
 
+    def _record_price(self, held_s: float) -> None:
+        if self.price_micros:
+            now = self._cluster_now()
+            self._state.touch(self.prices.add(now, self.price_micros, held_s))
+            for hour in self.prices.prune(now):
+                self._state.delete(hour)
+
     def _has_moved(self, job: HostJob) -> bool:
         status = job.state.status
-        wanted, paid, reason = self._reported.get(job.state.terms.id, (-1, -1, None))
+        wanted, paid, reason = self._reported.get(job.state.terms.key, (-1, -1, None))
         moved = max(abs(status.wanted_cores - wanted), abs(status.paid_cores - paid))
         return moved > _NOTICEABLE_CORES or status.reason != reason
 
     def _publish(self) -> None:
-        for job_id, job in self._jobs.items():
+        for key, job in self._jobs.items():
             status = job.state.status
-            self._reported[job_id] = (status.wanted_cores, status.paid_cores, status.reason)
+            self._reported[key] = (status.wanted_cores, status.paid_cores, status.reason)
         self._state.commit()
         self._report(list(self._jobs.values()))
 
     def _meter(self, now: float, *, sample: bool) -> None:
-        assumed = {job_id: job.bidder.demand for job_id, job in self._jobs.items()}
-        used = {job_id: self._read_meter(job, now, sample=sample) for job_id, job in self._jobs.items()}
-        for job_id, owed in self._auction.settle(now, used).items():
-            job = self._jobs[job_id]
+        assumed = {key: job.bidder.demand for key, job in self._jobs.items()}
+        used = {key: self._read_meter(job, now, sample=sample) for key, job in self._jobs.items()}
+        for key, owed in self._auction.settle(now, used).items():
+            job = self._jobs[key]
             terms = job.state.terms
             job.state.status.spent_micros += self._cashier.charge(
-                terms.owner, job_id, int(min(owed, _budget_left(job)))
+                terms.owner, terms.id, int(min(owed, _budget_left(job)))
             )
             if not job.measured:  # The guess was for the bill; until it is known, a job counts as busy.
-                job.bidder.demand = assumed[job_id]
-            if terms.time_s is not None and job.state.progress_s >= terms.time_s:
-                limit = format_duration(terms.time_s)
+                job.bidder.demand = assumed[key]
+            if sample:
+                self._progress.update(job.state.slot, job.state.status, from_scratch=terms.attempt == 1)
+            if terms.limit_s is not None and job.state.progress_s >= terms.limit_s:
+                limit = format_duration(terms.limit_s)
                 job.stop(Outcome("failed", "timeout", f"It reached its limit of {limit} at full speed."))
 
     def _read_meter(self, job: HostJob, now: float, *, sample: bool = False) -> float:
@@ -211,6 +220,7 @@ class Floor:
             newness = 1 - math.exp(-elapsed_s / _SMOOTHING_S) if state.cpu_ns else 1
             status.measured_cores += (used_core_s / elapsed_s - status.measured_cores) * newness
         state.cpu_ns, state.metered_at, status.cpu_s = cpu_ns, now, cpu_ns / 1e9
+        status.work_s = state.progress_s
         self._state.touch(state)
         return used_core_s
 

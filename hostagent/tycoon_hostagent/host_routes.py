@@ -6,6 +6,7 @@ from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import PEOPLE, Member
+from tycoon_core.messages.hosts import PricePoint, PricesQuery
 from tycoon_core.messages.jobs import BidRequest, JobInfo, JobQuery, Output, OutputPage, OutputQuery
 from tycoon_core.service.web import Api, Call
 from tycoon_hostagent import logfile
@@ -25,6 +26,8 @@ class HostRoutes:
         api = Api(self._parts.session.name, self._parts.session.cluster, self._authenticate)
         api.add(routes.JOB, self._show, PEOPLE)
         api.add(routes.BID, self._bid, PEOPLE)
+        api.add(routes.HOST_ADDRESSES, self._addresses, PEOPLE)
+        api.add(routes.PRICES, self._prices, (*PEOPLE, "broker"))
         api.add(routes.OUTPUT, self._output, ("broker",))
         return api
 
@@ -34,36 +37,60 @@ class HostRoutes:
             token, session.cluster, session.name, self._parts.host.members, session.now()
         )
 
-    def _find(self, call: Call) -> HostJob:
-        if job := self._jobs.known.get(call.job_id):
-            return job
+    def _find(self, call: Call) -> list[HostJob]:
+        """The job's attempts that are under way here, or else the last one that ended."""
+        attempts = self._jobs.attempts_of(call.job_id)
+        if found := [job for job in attempts if not job.state.status.finished] or attempts[-1:]:
+            return found
         raise NotFound(
             f"Job {call.job_id} is not running on {self._name}.", "Ask the broker.", code="unknown_job"
         )
 
-    def _view(self, call: Call, job: HostJob) -> JobInfo:
-        return link.job_info(job.state.terms, job.state.status, self._name, call.caller)
+    def _view(self, call: Call, jobs: list[HostJob]) -> JobInfo:
+        terms, status = jobs[0].state.terms, jobs[0].state.status
+        if terms.task is None:
+            info = link.job_info(terms, status, self._name, call.caller)
+            info.attempt = terms.attempt
+        else:  # This host knows only the tasks that it has now.
+            status = link.add_up(link.Status(state="running"), [job.state.status for job in jobs])
+            info = link.job_info(terms, status, None, call.caller)
+            info.budget = None
+        info.hosts = [self._name]
+        return info
 
     async def _show(self, call: Call, query: JobQuery) -> JobInfo:
-        job = self._find(call)
-        await job.changes.until(lambda: query.reached(job.state.status.state), query.wait_s)
-        return self._view(call, job)
+        jobs = self._find(call)
+        await jobs[0].changes.until(lambda: query.reached(jobs[0].state.status.state), query.wait_s)
+        return self._view(call, jobs)
 
     async def _bid(self, call: Call, request: BidRequest) -> JobInfo:
-        job = self._find(call)
-        terms = job.state.terms
-        permissions.check_may_bid(call.caller, terms, job.state.status)
-        self._jobs.set_bid(job, link.make_bid(request, self._parts.session.now(), terms.bid))
-        return self._view(call, job)
+        jobs = self._find(call)
+        terms = jobs[0].state.terms
+        permissions.check_may_bid(call.caller, terms, jobs[0].state.status)
+        if request.goal:
+            raise InvalidInput("Only the broker steers a bid.", "At a host, bid a rate or an urgency.")
+        self._jobs.set_bid(jobs, link.make_bid(request, self._parts.session.now(), terms.bid))
+        return self._view(call, jobs)
+
+    async def _addresses(self, call: Call, _: None) -> dict[str, str]:
+        return self._parts.host.peers
+
+    async def _prices(self, call: Call, query: PricesQuery) -> list[PricePoint]:
+        if call.http.match_info["name"] != self._name:
+            raise NotFound(f"This is {self._name}, which knows only its own prices.", code="unknown_host")
+        return self._jobs.floor.prices.points(self._parts.session.now(), query.since_s)
 
     async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
-        job, path = (
-            self._jobs.known.get(call.job_id),
-            f"{self._parts.folder}/{self._jobs.log_path(call.job_id)}",
+        """One attempt's output."""
+        wanted = (query.task, query.attempt or 1)
+        path = f"{self._parts.folder}/{logfile.log_path(call.job_id, *wanted)}"
+        attempts = self._jobs.attempts_of(call.job_id)
+        job = next(
+            (job for job in attempts if (job.state.terms.task, job.state.terms.attempt) == wanted), None
         )
         if job and query.wait_s and logfile.size(path) <= query.offset:
             writes = job.writes
-            self._parts.keeper.send(Watch(call.job_id, query.offset))
+            self._parts.keeper.send(Watch(job.state.terms.key, query.offset))
             await job.changes.until(lambda: job.writes != writes or job.state.status.finished, query.wait_s)
         # Judged before reading, so that `finished` never hides output written in between.
         finished = job is None or job.state.status.finished

@@ -41,14 +41,14 @@ class Jobs:
         self._state, self._driver, self._keeper = parts.state, parts.driver, parts.keeper
         self._tasks = tasks
         self._send = send
-        self._slots = Slots(parts.driver, parts.keeper, parts.cpus)
+        self._slots = Slots(parts.driver, parts.keeper, parts.progress, parts.cpus)
         self._inventory: protocol.Inventory | None = None
         self._living: set[int] = set()
-        self.floor = Floor(len(parts.cpus), parts.driver, parts.cashier, parts.state, self.report)
-        self.known = {state.terms.id: _job(state) for state in parts.state.load(JobState)}
+        self.floor = Floor(parts, self.report)
+        self.known = {state.terms.key: _job(state) for state in parts.state.load(JobState)}
 
     def reports(self, jobs: list[HostJob]) -> list[link.Report]:
-        return [link.Report(job.state.terms.id, job.state.terms.bid, job.state.status) for job in jobs]
+        return [link.Report(job.state.terms.key, job.state.terms.bid, job.state.status) for job in jobs]
 
     def report(self, jobs: list[HostJob]) -> None:
         self._send(link.Reports(self.floor.price_micros, self.reports(jobs)))
@@ -56,51 +56,73 @@ class Jobs:
     def unfinished(self) -> list[HostJob]:
         return [job for job in self.known.values() if not job.state.status.finished]
 
-    def log_path(self, job_id: int) -> str:
-        return logfile.log_path(job_id, launch.ATTEMPT)
+    def attempts_of(self, job_id: int) -> list[HostJob]:
+        return [job for job in self.known.values() if job.state.terms.id == job_id]
 
     def on_assign(self, assign: link.Assign) -> None:
         terms, now = assign.terms, time.monotonic()
-        if terms.id in self.known:
+        if terms.key in self.known:
             return
         assert self._inventory
         job = _job(JobState(terms, Status(), "", self._inventory.lineage, now))
+        for sibling in self.attempts_of(terms.id):  # Its owner may just have bid here.
+            terms.adopt(sibling.state.terms.bid)
         if terms.cancel:
-            self.known[terms.id] = job
+            self.known[terms.key] = job
             self._conclude(job, Outcome("cancelled", "cancelled", "Cancelled before it started."), None)
             return
-        place = self._slots.take()
+        place, progress_path = self._slots.take()
         job.state.slot = place.slot
         if not self._state.save(job.state):
             self._decline(job, "The host cannot write to its disk.")
             self._tasks.start(self._slots.destroy(place.slot))
             return
-        self.known[terms.id] = job
+        self.known[terms.key] = job
         payload = _decode_payload(assign.payload)
-        program = launch.encode_program(terms, payload, self._parts.host.members[terms.owner].unix_user)
+        unix_user = self._parts.host.members[terms.owner].unix_user
+        program = launch.encode_program(terms, payload, assign.line, unix_user, progress_path)
         self._keeper.send(
-            protocol.Launch(terms.id, place, self.log_path(terms.id), payload.script is not None, program)
+            protocol.Launch(terms.key, place, _log_path(terms), payload.script is not None, program)
         )
         job.trusted_until = now + _TRUST_S * assign.solvent
         self.floor.enter(job)
         self._follow(job)
 
     def on_amend(self, amend: link.Amend) -> None:
-        if (job := self.known.get(amend.id)) and not job.state.status.finished:
-            job.state.terms.pace_micros = amend.pace_micros
-            if amend.cancel:
-                job.stop(_CANCELLED)
-            self.set_bid(job, amend.bid)
+        if jobs := [job for job in self.attempts_of(amend.id) if not job.state.status.finished]:
+            for job in jobs:
+                terms = job.state.terms
+                terms.pace_micros, terms.steered_micros = amend.pace_micros, amend.steered_micros
+                terms.portion = amend.portion
+            self.set_bid(jobs, amend.bid)
 
-    def set_bid(self, job: HostJob, bid: link.Bid) -> None:
-        job.state.terms.adopt(bid)
+    def set_bid(self, jobs: list[HostJob], bid: link.Bid) -> None:
+        for job in jobs:
+            job.state.terms.adopt(bid)
+        self._enforce(jobs)
+
+    def on_allow(self, allow: link.Allow) -> None:
+        if job := self._unfinished(allow.key):
+            job.state.terms.budget_micros = max(job.state.terms.budget_micros or 0, allow.budget_micros)
+            self._enforce([job])
+
+    def on_stop(self, key: int) -> None:
+        if job := self._unfinished(key):
+            job.stop(_CANCELLED)
+            self._enforce([job])
+
+    def _unfinished(self, key: int) -> HostJob | None:
+        job = self.known.get(key)
+        return None if job is None or job.state.status.finished else job
+
+    def _enforce(self, changed: list[HostJob]) -> None:
         self.floor.clear()
-        self._state.save(job.state)
-        self.report([job])
+        self._state.save(*(job.state for job in changed))
+        self.report(changed)
 
-    def on_forget(self, job_id: int) -> None:
-        if (job := self.known.get(job_id)) and job.state.status.finished:
-            del self.known[job_id]
+    def on_forget(self, key: int) -> None:
+        if (job := self.known.get(key)) and job.state.status.finished:
+            del self.known[key]
             self._state.delete(job.state)
 
     def on_inventory(self, inventory: protocol.Inventory) -> None:
@@ -109,26 +131,26 @@ class Jobs:
         fates = {fate.job: fate for fate in inventory.fates}
         self._slots.abandon_spares()
         for job in self.unfinished():
-            state, job_id = job.state, job.state.terms.id
-            fate = fates.pop(job_id, None)
+            state, key = job.state, job.state.terms.key
+            fate = fates.pop(key, None)
             if fate is None and state.keeper_lineage == inventory.lineage and state.status.state == "pending":
                 # The last agent died just before the launch. Left out of Hello, the job is sent again.
-                del self.known[job_id]
+                del self.known[key]
                 self._state.delete(state)
                 continue
             if fate is None:
                 job.lost = True
                 if state.status.pid and not self._parts.rebooted:
-                    self._driver.adopt(state.slot, job_id, state.status.pid, None)
+                    self._driver.adopt(state.slot, launch.marks(state.terms), state.status.pid, None)
             else:
                 self.on_fate(fate)
-            if job_id not in self._living:
+            if key not in self._living:
                 if fate and not self._parts.rebooted:
                     self.floor.resume(job)
                 self._follow(job)
             job.changes.notify()
-        for job_id in fates:
-            self._keeper.send(protocol.Release(job_id))
+        for key in fates:
+            self._keeper.send(protocol.Release(key))
         for slot in self._slots.unused({job.state.slot for job in self.unfinished()}):
             self._tasks.start(self._slots.destroy(slot))
         self._state.commit()
@@ -136,13 +158,12 @@ class Jobs:
         self.floor.clear()
 
     def on_fate(self, fate: protocol.Fate) -> None:
-        job = self.known.get(fate.job)
-        if job is None or job.state.status.finished:
+        if (job := self._unfinished(fate.job)) is None:
             return
         assert self._inventory
         job.fate, status = fate, job.state.status
         if fate.started:
-            self._driver.adopt(job.state.slot, fate.job, fate.pid, self._inventory.pid)
+            self._driver.adopt(job.state.slot, launch.marks(job.state.terms), fate.pid, self._inventory.pid)
             if status.state == "pending":
                 status.state, status.pid, status.started_at = "running", fate.pid, self._parts.session.now()
                 self._state.touch(job.state)
@@ -155,8 +176,8 @@ class Jobs:
             self._state.commit()  # Or a restarted agent would take the job to start when it finds it.
             self.report([job])
 
-    def on_wrote(self, job_id: int) -> None:
-        if job := self.known.get(job_id):
+    def on_wrote(self, key: int) -> None:
+        if job := self.known.get(key):
             job.writes += 1
             job.changes.notify()
 
@@ -167,7 +188,7 @@ class Jobs:
         await self._slots.close({job.state.slot for job in self.unfinished()})
 
     def _follow(self, job: HostJob) -> None:
-        self._living.add(job.state.terms.id)
+        self._living.add(job.state.terms.key)
         self._tasks.start(self._see_through(job))
 
     async def _see_through(self, job: HostJob) -> None:
@@ -184,24 +205,26 @@ class Jobs:
         else:
             await job.changes.until(lambda: job.drained, _DRAIN_S)
         self.floor.leave(job)
+        # Of an array's tasks here, the last one to end settles for all.
+        settles = not any(map(self.floor.holds, self.attempts_of(state.terms.id)))
         await self._slots.destroy(state.slot)
         await job.changes.until(lambda: job.over, None)
         await job.changes.until(lambda: job.drained, _LAST_OUTPUT_S)
-        if state.status.spent_micros:
+        if settles and (state.status.spent_micros or state.terms.task is not None):
             await self._parts.cashier.settle_now(state.terms.owner, _CLAIM_WAIT_S)
-        self._living.remove(state.terms.id)
+        self._living.remove(state.terms.key)
         if job.fate and job.fate.failure and job.fate.failure.declined:
-            del self.known[state.terms.id]
+            del self.known[state.terms.key]
             self._decline(job, job.fate.failure.detail)
         else:
             self._conclude(job, *launch.judge(job.fate, state.stop))
         while not self._state.commit():
             await asyncio.sleep(1)
-        self._keeper.send(protocol.Release(state.terms.id))
+        self._keeper.send(protocol.Release(state.terms.key))
 
     def _decline(self, job: HostJob, detail: str) -> None:
         self._state.delete(job.state)
-        self._send(link.Declined(job.state.terms.id, detail))
+        self._send(link.Declined(job.state.terms.key, detail))
 
     def _conclude(self, job: HostJob, outcome: Outcome, exit_code: int | None) -> None:
         status, ended_at = job.state.status, self._parts.session.now()
@@ -209,10 +232,18 @@ class Jobs:
             ended_at = max(status.started_at or 0, ended_at - max(0, time.monotonic() - job.fate.exit.at))
         status.finish(outcome.state, outcome.reason, outcome.detail, ended_at)
         status.exit_code = exit_code
+        status.output_bytes = logfile.size(f"{self._parts.folder}/{_log_path(job.state.terms)}")
         self._state.save(job.state)
         self.report([job])
         job.changes.notify()
 
 
 def _job(state: JobState) -> HostJob:
-    return HostJob(state, Bidder(state.terms.cpus, demand=state.terms.cpus))
+    terms = state.terms
+    return HostJob(
+        state, Bidder(terms.cpus, demand=terms.cpus, array=None if terms.task is None else terms.id)
+    )
+
+
+def _log_path(terms: link.Terms) -> str:
+    return logfile.log_path(terms.id, terms.task, terms.attempt)

@@ -5,23 +5,29 @@ import signal
 
 import msgspec
 
+from tycoon_core import each_line
 from tycoon_core.messages.link import Payload, Terms
 from tycoon_core.text import text_bytes
 from tycoon_hostagent.keeper.protocol import Fate, Program
 from tycoon_hostagent.state import Outcome
 
-ATTEMPT = 1
-"""Every job has one attempt: nothing is ever run again."""
+
+def marks(terms: Terms) -> dict[bytes, bytes]:
+    """The variables that tell this attempt's processes from any other's."""
+    numbers = {b"TYCOON_JOB_ID": terms.id, b"TYCOON_TASK_ID": terms.task, b"TYCOON_ATTEMPT": terms.attempt}
+    return {name: b"%d" % number for name, number in numbers.items() if number is not None}
 
 
-def encode_program(terms: Terms, payload: Payload, unix_user: str) -> bytes:
+def encode_program(
+    terms: Terms, payload: Payload, line: bytes | None, unix_user: str, progress_path: str
+) -> bytes:
     threads = b"%d" % math.ceil(terms.cpus)
     env = {b"OMP_NUM_THREADS": threads}
     env.update((name.encode(), text_bytes(value)) for name, value in payload.env.items())
-    env.update(
-        {b"TYCOON_JOB_ID": b"%d" % terms.id, b"TYCOON_ATTEMPT": b"%d" % ATTEMPT, b"TYCOON_CPUS": threads}
-    )
+    env |= {b"TYCOON_CPUS": threads, b"TYCOON_PROGRESS": progress_path.encode(), **marks(terms)}
     argv = [text_bytes(word) for word in terms.command]
+    if line is not None:
+        env[each_line.VARIABLE], argv = line, each_line.with_line(argv, line)
     cwd = None if terms.cwd is None else text_bytes(terms.cwd)
     return msgspec.msgpack.encode(
         Program(terms.owner, unix_user, argv, payload.script, env, cwd, payload.umask)

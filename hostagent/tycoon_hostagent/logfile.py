@@ -12,9 +12,9 @@ _HEADER = struct.Struct(">BI")
 _PAGE_BYTES = 1 << 20
 
 
-def log_path(job: int, attempt: int) -> str:
+def log_path(job: int, task: int | None, attempt: int) -> str:
     """Relative to the agent's folder, where the keeper runs."""
-    return f"logs/{job}.{attempt}.v1"
+    return f"logs/{job}.{attempt}.v1" if task is None else f"logs/{job}_{task}.{attempt}.v1"
 
 
 def size(path: str) -> int:

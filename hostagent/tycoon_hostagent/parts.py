@@ -13,9 +13,11 @@ from tycoon_core import tokens
 from tycoon_core.files import make_private_folder
 from tycoon_core.messages import link
 from tycoon_core.signing import Key
+from tycoon_hostagent import capabilities
 from tycoon_hostagent.cashier import Cashier
 from tycoon_hostagent.drivers import open_driver
 from tycoon_hostagent.keeper_link import KeeperLink
+from tycoon_hostagent.progress import ProgressFiles
 from tycoon_hostagent.state import HostState, JobState, StateFile
 
 log = logging.getLogger(__name__)
@@ -72,6 +74,8 @@ class Parts:
         for name, reason in passed_over.items():
             log.info("Not using %s: %s", name, reason)
         self.host.boot, self.host.driver, self.host.driver_roots = boot, self.driver.name, self.driver.roots
+        self.progress = ProgressFiles(self.host.progress_folder, config.key.secret)
+        self.host.progress_folder = self.progress.folder
         self.state.save(self.host)
         urls = {tokens.BROKER: config.broker_url, tokens.BANK: config.bank_url}
         self.session = Session(
@@ -81,13 +85,15 @@ class Parts:
         self.transport = AsyncTransport()
         self.cashier = Cashier(self.state, self.session, self.transport, config.key, config.bank_key, send)
         self.keeper = KeeperLink(self.folder)
+        mem_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.offer = link.Offer(
             epoch=f"{self.host.identity}/{boot}",
             url=config.url,
             driver=self.driver.name,
             cores=len(self.cpus),
-            mem_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+            mem_bytes=mem_bytes,
             labels=config.labels,
+            detected=capabilities.detect(len(self.cpus), mem_bytes),
             dedicated=config.dedicated,
             allowed=list(config.allowed),
         )

@@ -142,13 +142,20 @@ class Agent:
                 self._jobs.on_assign(message)
             case link.Amend():
                 self._jobs.on_amend(message)
+            case link.Allow():
+                self._jobs.on_allow(message)
+            case link.Stop():
+                self._jobs.on_stop(message.key)
             case link.Forget():
-                self._jobs.on_forget(message.id)
+                self._jobs.on_forget(message.key)
             case link.Funds():
                 self._parts.cashier.on_funds(message)
                 self._jobs.floor.clear()
             case link.Clock():
                 self._set_clock(message.now)
+            case link.HostAddresses() if message.urls:
+                self._parts.host.peers = message.urls
+                self._parts.state.save(self._parts.host)
             case link.Members():
                 self._parts.host.members = {member.name: member for member in message.members}
                 self._parts.state.save(self._parts.host)

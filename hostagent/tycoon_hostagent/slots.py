@@ -9,6 +9,7 @@ from signal import SIGKILL
 from tycoon_hostagent.drivers.base import Driver
 from tycoon_hostagent.keeper.protocol import Prepare
 from tycoon_hostagent.keeper_link import KeeperLink
+from tycoon_hostagent.progress import ProgressFiles
 
 _SPARES = 2
 _PARENTS = "parents"
@@ -18,15 +19,19 @@ _REFILL_DELAY_S = 0.005
 
 
 class Slots:
-    def __init__(self, driver: Driver, keeper: KeeperLink, cpus: Sequence[int]) -> None:
+    def __init__(
+        self, driver: Driver, keeper: KeeperLink, progress: ProgressFiles, cpus: Sequence[int]
+    ) -> None:
+        self._progress = progress
         self._driver = driver
         self._keeper = keeper
         self._cpus = list(cpus)
         self._exit_files = driver.create(_PARENTS)
-        self._spares: deque[Prepare] = deque()
+        self._spares: deque[tuple[Prepare, str]] = deque()
         self._refill: asyncio.TimerHandle | None = None
 
-    def take(self) -> Prepare:
+    def take(self) -> tuple[Prepare, str]:
+        """A slot, and the path of its progress file."""
         self._refill = self._refill or asyncio.get_running_loop().call_later(_REFILL_DELAY_S, self.fill)
         return self._spares.popleft() if self._spares else self._make()
 
@@ -34,7 +39,7 @@ class Slots:
         self._refill = None
         while len(self._spares) < _SPARES:
             self._spares.append(self._make())
-            self._keeper.send(self._spares[-1])
+            self._keeper.send(self._spares[-1][0])
 
     def abandon_spares(self) -> None:
         """Their processes went with the keeper's connection."""
@@ -49,10 +54,14 @@ class Slots:
     async def close(self, job_slots: set[str]) -> None:
         for slot in self.unused(job_slots) | (set() if job_slots else {_PARENTS}):
             await self.destroy(slot)
+        if not job_slots:
+            self._progress.remove_all()
 
-    def _make(self) -> Prepare:
+    def _make(self) -> tuple[Prepare, str]:
         slot = f"slot-{secrets.token_hex(6)}"
-        return Prepare(slot, self._driver.create(slot), self._exit_files, self._cpus)
+        return Prepare(slot, self._driver.create(slot), self._exit_files, self._cpus), self._progress.create(
+            slot
+        )
 
     async def vacate(self, slot: str) -> None:
         """Wait until no process is left in the slot."""
@@ -68,3 +77,4 @@ class Slots:
             self._driver.signal(slot, SIGKILL)
             await asyncio.sleep(pause_s)
             pause_s = min(pause_s * 2, 1)
+        self._progress.remove(slot)

@@ -16,9 +16,11 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.jobs import State
 from tycoon_core.messages.link import Status, Terms
+from tycoon_hostagent.prices import PriceHour
 from tycoon_hostagent.purse import Purse
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 differs only in lacking fields that have defaults, and price history."""
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -49,9 +51,11 @@ class HostState(msgspec.Struct):
     driver_roots: list[str] = []
     clock_skew_s: float = 0.0
     members: dict[str, Member] = {}
+    peers: dict[str, str] = {}
+    progress_folder: str = ""
 
 
-Saved = JobState | Purse | HostState
+Saved = JobState | Purse | HostState | PriceHour
 
 
 class StateFile:
@@ -59,7 +63,7 @@ class StateFile:
         path.touch(mode=0o600)
         self._db = sqlite3.connect(path)
         stored = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if stored not in (0, FORMAT):
+        if not 0 <= stored <= FORMAT:
             raise InvalidInput(
                 f"{path} has format {stored}, and this Tycoon reads format {FORMAT}.",
                 "Upgrade Tycoon.",
@@ -117,9 +121,16 @@ class StateFile:
         self._db.close()
 
 
-_KINDS: dict[type, str] = {JobState: "job", Purse: "purse", HostState: "host"}
+_KINDS: dict[type, str] = {JobState: "job", Purse: "purse", HostState: "host", PriceHour: "prices"}
 
 
 def _key(item: Saved) -> tuple[str, int | str]:
-    key = item.terms.id if isinstance(item, JobState) else item.account if isinstance(item, Purse) else ""
-    return _KINDS[type(item)], key
+    kind = _KINDS[type(item)]
+    match item:
+        case JobState():
+            return kind, item.terms.key
+        case Purse():
+            return kind, item.account
+        case PriceHour():
+            return kind, item.start
+    return kind, ""

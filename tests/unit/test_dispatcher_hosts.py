@@ -2,87 +2,30 @@
 
 import pytest
 
-from tycoon_broker.dispatcher import Dispatcher
-from tycoon_broker.records import Records
+from lab import Lab
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages import link
+from tycoon_core.messages.hosts import HostChange
 from tycoon_core.messages.jobs import BidRequest, JobSpec
-from tycoon_core.messages.settlement import Standing
 from tycoon_core.money import MICROS
-
-
-class SlowStore:
-    """Keeps nothing, and holds follow-ups back until `sync`, as a disk would."""
-
-    def __init__(self):
-        self.follow_ups = []
-        self.then = self.follow_ups.append
-
-    def write(self, *words):
-        pass
-
-    def sync(self):
-        while self.follow_ups:
-            self.follow_ups.pop(0)()
-
-
-class Channel:
-    def __init__(self):
-        self.sent, self.closed = [], False
-        self.send = self.sent.append
-
-    def close(self):
-        self.closed = True
-
-    def of(self, kind):
-        return [message for message in self.sent if isinstance(message, kind)]
-
-    @property
-    def assigned(self):
-        return [message.terms.id for message in self.of(link.Assign)]
-
-
-class Lab:
-    """Two one-core hosts, `a` and `b`. The first job goes to `a`."""
-
-    def __init__(self):
-        self.now, self.store = 100.0, SlowStore()
-        self.standing = Standing(2400 * MICROS, 2400 * MICROS, 100 * MICROS)
-        self.records = Records(self.store)
-        self.broker = Dispatcher(self.records, {}, lambda owner: self.standing, lambda: self.now)
-        self.a, self.b = self.connect("a"), self.connect("b")
-
-    def connect(self, host, *reports, epoch="first"):
-        channel = Channel()
-        self.broker.on_hello(
-            host, link.Hello(link.Offer(epoch, "", "", 1, 1 << 30, {}), list(reports)), channel
-        )
-        self.store.sync()
-        return channel
-
-    def submit(self, **options):
-        job = self.records.live[self.broker.on_submit("ada", JobSpec(command=["true"], **options))]
-        self.store.sync()
-        return job
-
-    def decline(self, host):
-        self.broker.on_declined(host, link.Declined(1, f"No such Unix user on {host}."))
-        self.store.sync()
 
 
 @pytest.fixture
 def lab():
-    return Lab()
+    """Two one-core hosts, `a` and `b`, that report only what a test has them report."""
+    lab = Lab()
+    lab.a, lab.b = lab.connect("a"), lab.connect("b")
+    return lab
 
 
-def report(job, state="running", bid=None):
+def report(job, state="running", bid=None, serial=0):
     terms = job.record.terms
-    status = link.Status(state=state, funded_micros=terms.rate_micros, wanted_cores=1)
-    return link.Report(terms.id, bid or terms.bid, status)
+    status = link.Status(state=state, funded_micros=terms.rate_micros, wanted_cores=1, started_at=1)
+    return link.Report(link.attempt_key(job.id, serial), bid or terms.bid, status)
 
 
 def outcome(job):
-    return job.record.status.state, job.record.status.reason
+    return job.state, job.record.status.reason
 
 
 def test_jobs_spread_over_hosts(lab):
@@ -122,7 +65,7 @@ def test_job_cancelled_and_then_declined_goes_nowhere_else(lab):
 
 def test_unconfirmed_job_is_sent_again_only_to_the_same_host_in_the_same_epoch(lab):
     lab.submit()
-    lab.broker.on_disconnect("a", lab.a)
+    lab.roster.on_disconnect("a", lab.a)
     lab.broker.on_standings()
     assert (lab.connect("a").assigned, lab.b.assigned) == ([1], [])
 
@@ -135,14 +78,14 @@ def test_job_that_the_host_knows_is_not_sent_again(lab):
 @pytest.mark.parametrize(("state", "epoch"), [("pending", "new"), ("running", "new"), ("running", "first")])
 def test_job_that_may_have_run_on_a_forgetful_host_is_lost_rather_than_repeated(lab, state, epoch):
     job = lab.submit()
-    lab.broker.on_reports("a", link.Reports(0, [report(job, state)]))
+    lab.roster.on_reports("a", link.Reports(0, [report(job, state)]))
     assert (lab.connect("a", epoch=epoch).assigned, lab.b.assigned) == ([], [])
     assert outcome(job) == ("failed", "host_lost")
 
 
 def test_job_waits_while_every_host_is_down(lab):
-    lab.broker.on_disconnect("a", lab.a)
-    lab.broker.on_disconnect("b", lab.b)
+    lab.roster.on_disconnect("a", lab.a)
+    lab.roster.on_disconnect("b", lab.b)
     lab.broker.on_cancel(lab.submit())
     lab.submit()
     assert lab.connect("b").assigned == [2]
@@ -150,7 +93,7 @@ def test_job_waits_while_every_host_is_down(lab):
 
 def test_end_of_a_replaced_connection_leaves_the_host_up(lab):
     newer = lab.connect("a")
-    lab.broker.on_disconnect("a", lab.a)
+    lab.roster.on_disconnect("a", lab.a)
     lab.submit()
     assert (lab.a.closed, newer.assigned) == (True, [1])
 
@@ -158,7 +101,7 @@ def test_end_of_a_replaced_connection_leaves_the_host_up(lab):
 @pytest.mark.parametrize(("at_host", "winner"), [(150, 7), (250, 3)])
 def test_later_bid_wins_whether_made_at_the_broker_or_the_host(lab, at_host, winner):
     job = lab.submit(bid=1)
-    lab.broker.on_disconnect("a", lab.a)
+    lab.roster.on_disconnect("a", lab.a)
     lab.now = 200
     lab.broker.on_bid(job, BidRequest(bid=7))
     channel = lab.connect("a", report(job, bid=link.make_bid(BidRequest(bid=3), at_host)))
@@ -167,20 +110,20 @@ def test_later_bid_wins_whether_made_at_the_broker_or_the_host(lab, at_host, win
 
 def test_cancel_reaches_a_host_that_was_away(lab):
     job = lab.submit()
-    lab.broker.on_disconnect("a", lab.a)
+    lab.roster.on_disconnect("a", lab.a)
     lab.broker.on_cancel(job)
-    assert lab.connect("a", report(job)).of(link.Amend)[-1].cancel
+    assert lab.connect("a", report(job)).of(link.Stop) == [link.Stop(job.id)]
 
 
 def test_host_cannot_finish_another_hosts_job(lab):
     job = lab.submit()
-    lab.broker.on_reports("b", link.Reports(0, [report(job, "succeeded")]))
+    lab.roster.on_reports("b", link.Reports(0, [report(job, "succeeded")]))
     assert outcome(job) == ("pending", None)
 
 
 def test_end_of_a_job_is_saved_before_it_is_forgotten_and_makes_room(lab):
     first, _, _ = (lab.submit(bid=bid) for bid in (1000, 1000, 1))
-    lab.broker.on_reports("a", link.Reports(0, [report(first, "succeeded")]))
+    lab.roster.on_reports("a", link.Reports(0, [report(first, "succeeded")]))
     assert (lab.a.of(link.Forget), lab.a.assigned) == ([], [1])
     lab.store.sync()
     assert (lab.a.of(link.Forget), lab.a.assigned) == ([link.Forget(1)], [1, 3])
@@ -193,3 +136,60 @@ def test_falling_balance_lowers_the_pace_at_the_host(lab):
     lab.standing.balance_micros //= 2
     lab.broker.on_standings()
     assert lab.a.of(link.Amend)[-1].pace_micros < before
+
+
+def test_silent_host_is_forgotten_after_the_timeout_and_comes_back_with_its_rules(lab):
+    lab.roster.on_change("a", HostChange(draining=True))
+    lab.roster.on_disconnect("a", lab.a)
+    lab.tick(599)
+    assert "a" in lab.life.books.hosts
+    lab.tick(2)
+    assert "a" not in lab.life.books.hosts
+    lab.connect("a")
+    assert not lab.life.books.hosts["a"].open
+
+
+def test_job_with_retries_leaves_a_silent_host_and_its_old_attempt_is_stopped_and_ignored(lab):
+    job = lab.submit(retries=1)
+    lab.roster.on_reports("a", link.Reports(0, [report(job)]))
+    lab.roster.on_disconnect("a", lab.a)
+    lab.tick(601)
+    assert [assign.terms.attempt for assign in lab.b.of(link.Assign)] == [2]
+    back = lab.connect("a", report(job))
+    assert back.of(link.Stop) == [link.Stop(job.id)]
+    lab.roster.on_reports("a", link.Reports(0, [report(job, "succeeded")]))
+    assert not job.finished
+
+
+def test_job_without_retries_outlasts_days_of_silence_but_not_a_week(lab):
+    job = lab.submit()
+    lab.roster.on_reports("a", link.Reports(0, [report(job)]))
+    lab.roster.on_disconnect("a", lab.a)
+    lab.tick(6 * 86400)
+    channel = lab.connect("a", report(job))
+    assert (outcome(job), channel.of(link.Stop)) == (("running", None), [])
+    lab.roster.on_disconnect("a", channel)
+    lab.tick(7 * 86400)
+    assert (outcome(job), lab.b.assigned) == (("failed", "host_lost"), [])
+
+
+def test_cancel_does_not_wait_for_a_host_that_is_long_gone(lab):
+    job = lab.submit()
+    lab.roster.on_disconnect("a", lab.a)
+    lab.tick(601)
+    lab.broker.on_cancel(job)
+    assert outcome(job) == ("cancelled", "cancelled")
+
+
+def test_revoked_host_loses_its_link_its_jobs_and_its_entry(lab):
+    job = lab.submit()
+    lab.roster.on_revoked("a")
+    assert (lab.a.closed, outcome(job), list(lab.life.books.hosts)) == (True, ("failed", "host_lost"), ["b"])
+
+
+def test_array_that_every_host_declines_fails_with_the_cause(lab):
+    job = lab.submit(array="1-100")
+    for host, channel in {"a": lab.a, "b": lab.b}.items():
+        for assign in channel.of(link.Assign):
+            lab.roster.on_declined(host, link.Declined(assign.terms.key, "No such Unix user."))
+    assert (outcome(job), job.record.status.detail) == (("failed", "launch_failed"), "No such Unix user.")

@@ -13,7 +13,7 @@ from tycoon_cli.cluster import processes, settings
 from tycoon_cli.cluster.settings import Settings
 from tycoon_core import routes
 from tycoon_core.errors import Unavailable
-from tycoon_core.messages.jobs import HostInfo
+from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.tokens import BANK, BROKER
 
 T = TypeVar("T")

@@ -11,8 +11,7 @@ from tycoon_cli.cluster.wishes import Wishes
 from tycoon_core import routes
 from tycoon_core.errors import Conflict, TycoonError, Unavailable
 from tycoon_core.messages.accounts import MAX_PAGE
-from tycoon_core.messages.hosts import HostChange
-from tycoon_core.messages.jobs import HostInfo
+from tycoon_core.messages.hosts import HostChange, HostInfo
 from tycoon_core.tokens import BROKER
 
 _EVICTION_S = 60

@@ -16,7 +16,7 @@ from tycoon_cli.cluster import (
 )
 from tycoon_cli.cluster.wishes import Wishes
 from tycoon_core.errors import InvalidInput, Unavailable
-from tycoon_core.messages.jobs import HostInfo
+from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.units import format_cores, parse_duration
 
 _DRIVERS = ("auto", "cgroup-v2", "cgroup-v1", "duty-cycle")

@@ -1,10 +1,10 @@
-"""bid, logs, wait and cancel: acting on jobs that exist."""
+"""bid, logs, wait, rerun and cancel: acting on jobs that exist."""
 
 import argparse
 import time
 
 from tycoon import Client
-from tycoon_cli import arguments, display, exits, outcomes
+from tycoon_cli import arguments, display, exits, outcomes, progress
 from tycoon_cli.relay import relay
 from tycoon_core.errors import InvalidInput, TycoonError
 from tycoon_core.market import URGENCIES
@@ -16,14 +16,19 @@ def bid_options(parser: argparse.ArgumentParser) -> None:
     arguments.add_job(parser)
     levels = ", ".join(URGENCIES)
     parser.add_argument(
-        "bid", type=_rate_or_level, metavar="RATE|LEVEL", help=f"credits per hour, or {levels}"
+        "bid",
+        type=_rate_or_level,
+        nargs="?",
+        metavar="RATE|LEVEL",
+        help=f"credits per hour, or {levels}; with a deadline or a share, the most to bid",
     )
+    arguments.add_aim(parser)
     display.add_json(parser)
 
 
 def bid(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
-        job = client.set_bid(args.job, args.bid)
+        job = client.set_bid(args.job, args.bid, **arguments.aim(args))
     if args.json:
         display.print_json(job)
     elif job.reason == "host_unreachable":
@@ -31,9 +36,10 @@ def bid(args: argparse.Namespace) -> None:
     elif job.state == "running" and not job.wanted_cores:
         print(f"Job {job.id} bids {outcomes.bid_words(job)}. It is asleep, and pays nothing until it wakes.")
     elif job.state == "running":
+        of = f"of its {format_cores(job.cpus)}" if job.host else f"cores on {', '.join(job.hosts[:5])}"
         print(
-            f"Job {job.id} bids {outcomes.bid_words(job)}. That now buys {job.paid_cores:.2f} of its "
-            f"{format_cores(job.cpus)}, and it pays {format_credits(job.paying)} credits/h."
+            f"Job {job.id} bids {outcomes.bid_words(job)}. That now buys {job.paid_cores:.2f} {of}"
+            f"{' and more hosts' * (len(job.hosts) > 5)}, and it pays {format_credits(job.paying)} credits/h."
         )
     else:
         print(f"Job {job.id} bids {outcomes.bid_words(job)}.")
@@ -56,12 +62,20 @@ def _rate_or_level(text: str) -> float | str:
 def logs_options(parser: argparse.ArgumentParser) -> None:
     arguments.add_job(parser)
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    add = parser.add_argument
+    add(
+        "--task",
+        type=arguments.whole("task"),
+        metavar="ID",
+        help="one task of an array (default: all in order)",
+    )
+    add("--attempt", type=arguments.whole("attempt"), metavar="N", help="(default: the latest; with -f, all)")
     display.add_json(parser)
 
 
 def logs(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
-        pieces = client.output(args.job, follow=args.follow)
+        pieces = client.output(args.job, follow=args.follow, task=args.task, attempt=args.attempt)
         if args.json:
             display.print_json_lines(pieces)
         else:
@@ -81,7 +95,8 @@ def wait(args: argparse.Namespace) -> int:
         jobs = [client.show(job_id) for job_id in args.jobs]
         for index, job in enumerate(jobs):
             try:
-                jobs[index] = client.wait(job.id, max(0, deadline - time.monotonic()))
+                with progress.bar(job) as draw:
+                    jobs[index] = client.wait(job.id, max(0, deadline - time.monotonic()), watch=draw)
             except TimeoutError:
                 jobs[index] = client.show(job.id)
             if jobs[index].state != "succeeded":
@@ -92,6 +107,22 @@ def wait(args: argparse.Namespace) -> int:
         display.note("The wait timed out. Nothing was cancelled.")
         return exits.STILL_RUNNING
     return next(filter(None, map(outcomes.exit_code, jobs)), 0)
+
+
+def rerun_options(parser: argparse.ArgumentParser) -> None:
+    arguments.add_job(parser)
+    display.add_json(parser)
+
+
+def rerun(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        job = client.rerun(args.job)
+    if args.json:
+        display.print_json(job)
+    elif job.tasks:
+        print(
+            f"Job {job.id} has {job.tasks.total - job.tasks.ended:,} of its {job.tasks.total:,} tasks to go."
+        )
 
 
 def cancel_options(parser: argparse.ArgumentParser) -> None:

@@ -18,6 +18,16 @@ def submit_options(parser: argparse.ArgumentParser) -> None:
     add("--urgency", metavar="LEVEL", help=f"{', '.join(URGENCIES)} (default: normal); instead of --bid")
     arguments.add_size(parser)
     add("--budget", type=arguments.number("budget"), metavar="CREDITS", help="the most to pay in all")
+    arguments.add_aim(parser)
+    add("--each-line", metavar="FILE", help="one task for each line, put in place of {} or else last")
+    add(
+        "--max-failures", type=arguments.whole("limit"), metavar="N", help="start no task after N have failed"
+    )
+    add(
+        "--retries", type=arguments.whole("number of retries"), default=0, metavar="N", help="after a failure"
+    )
+    add("--after", action="append", metavar="JOB", help="start once it succeeds; also any:JOB, failed:JOB")
+    add("--spread", metavar="LABEL[=N]", help="at most N (default: 1) on hosts that share this label's value")
     add("--env", type=_variable, action="append", metavar="K=V", help="set a variable; may be repeated")
     add("--name", help="what everyone sees in `tycoon jobs`")
     add("--cwd", metavar="FOLDER", help="where to run (default: here)")
@@ -41,10 +51,10 @@ def submit(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> int:
     with Client(account=args.account) as client:
         job = start_cancellable(lambda: _start(client, args))
-        if job.first_info.reason in ("outbid", "out_of_credits", "no_host"):
+        if job.first_info.reason and job.first_info.state == "pending":
             outcomes.note_state(job.first_info)
         if job.first_info.reason == "outbid":
-            display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon quote`.")
+            display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon why {job.id}`.")
         try:
             relay(job.output(follow=True))
             info = job.wait()
@@ -72,9 +82,17 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
             display.note(f"{ours[0]} goes to the script. Tycoon's own options come before {script}.")
     if not words and script is None:
         raise InvalidInput("There is no command to run.", "Put it after `--`, as in `-- make -j4`.")
+    if args.deadline and not args.time:
+        display.note("Without --time, the broker can only guess at the work until the job reports progress.")
     return client.submit(
         words,
         **arguments.size(args),
+        **arguments.aim(args),
+        each_line=args.each_line,
+        max_failures=args.max_failures,
+        retries=args.retries,
+        after=args.after,
+        spread=args.spread,
         urgency=args.urgency,
         budget=args.budget,
         env=dict(args.env or ()),
@@ -85,7 +103,7 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
 
 
 def _option_names(args: argparse.Namespace) -> set[str]:
-    return {f"--{name}" for name in vars(args).keys() - {"words", "account"}}
+    return {f"--{name.replace('_', '-')}" for name in vars(args).keys() - {"words", "account"}}
 
 
 def _is_script(path: str) -> bool:

@@ -1,12 +1,12 @@
-"""quote and hosts: what is for sale, and at what price."""
+"""quote, prices and scheduler: what a bid buys, what it has cost, and how placement is doing."""
 
 import argparse
 
 from tycoon import Client
 from tycoon_cli import arguments, display
-from tycoon_core.messages.jobs import HostInfo, QuoteLine
+from tycoon_core.messages.advice import QuoteLine
 from tycoon_core.money import format_credits
-from tycoon_core.units import format_duration, format_size
+from tycoon_core.units import format_duration
 
 
 def quote_options(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,8 @@ def quote(args: argparse.Namespace) -> None:
         display.print_json(lines)
         return
     timed = args.time is not None
-    headers = ["URGENCY", "BID cr/h", "STARTS", "HOST", "CORES", "PAYING cr/h", *["TAKES", "COST cr"] * timed]
+    headers = ["URGENCY", "BID cr/h", "STARTS", "HOST", "CORES", "PAYING cr/h"]
+    headers += ["TAKES", "COST cr", "FINISHES"] * timed
     display.print_table(headers, (_quote_row(line)[: len(headers)] for line in lines))
 
 
@@ -35,46 +36,50 @@ def _quote_row(line: QuoteLine) -> list[str]:
         format_credits(line.paying),
         "-" if line.duration_s is None else format_duration(line.duration_s),
         "-" if line.cost is None else format_credits(line.cost),
+        "-" if line.finish_at is None else display.local_time(line.finish_at),
     ]
 
 
-def hosts_options(parser: argparse.ArgumentParser) -> None:
+def prices_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("host", metavar="HOST", help="a host's name")
+    parser.add_argument("--since", default="1h", metavar="DURATION", help="up to 7d (default: %(default)s)")
     display.add_json(parser)
 
 
-def hosts(args: argparse.Namespace) -> None:
+def prices(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
-        listed = client.hosts()
+        points = client.prices(args.host, args.since)
     if args.json:
-        display.print_json(listed)
-    elif listed:
-        headers = [
-            "HOST",
-            "STATE",
-            "CORES",
-            "PAID",
-            "MEASURED",
-            "JOBS",
-            "PRICE cr/core-h",
-            "MEMORY",
-            "DRIVER",
-            "LABELS",
-        ]
-        display.print_table(headers, map(_host_row, listed))
+        display.print_json(points)
+    elif points:
+        rows = (
+            [display.local_time(point.at), format_credits(point.mean), format_credits(point.peak)]
+            for point in points
+        )
+        display.print_table(["MINUTE", "MEAN cr/core-h", "PEAK cr/core-h"], rows)
+        display.note("It was free in the minutes that are not listed.")
     else:
-        print("No host has joined. See `tycoon status`.")
+        print(f"{args.host} has been free all that time.")
 
 
-def _host_row(host: HostInfo) -> list[str]:
-    return [
-        host.name,
-        host.state,
-        str(host.cores),
-        f"{host.paid_cores:.2f}",
-        f"{host.measured_cores:.2f}",
-        str(host.jobs),
-        format_credits(host.price),
-        format_size(host.mem_bytes),
-        host.driver,
-        ",".join(f"{key}={value}" for key, value in sorted(host.labels.items())),
-    ]
+def scheduler_options(parser: argparse.ArgumentParser) -> None:
+    display.add_json(parser)
+
+
+def scheduler(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        counts = client.scheduler()
+    if args.json:
+        display.print_json(counts)
+        return
+    display.print_fields(
+        {
+            "Waiting": f"{counts.waiting_jobs:,} jobs in {counts.groups:,} groups",
+            "Passes": f"{counts.passes:,}",
+            "Tasks placed": f"{counts.placed:,}",
+            "Capability checks": f"{counts.matched:,}",
+            "Auctions predicted": f"{counts.examined:,}",
+            "Skipped, can never match": f"{counts.skipped_mismatch:,}",
+            "Skipped, still blocked": f"{counts.skipped_blocked:,}",
+        }
+    )

@@ -1,4 +1,4 @@
-"""jobs and show: what each job bids, beside what that buys and what the kernel gave."""
+"""jobs, show, tasks and why: what each job bids, beside what that buys and what the kernel gave."""
 
 import argparse
 import shlex
@@ -6,11 +6,14 @@ import time
 
 from tycoon import Client, JobInfo
 from tycoon_cli import arguments, display, outcomes
+from tycoon_core.messages.jobs import STATES, TaskInfo
 from tycoon_core.money import format_credits
 from tycoon_core.text import printable
 from tycoon_core.units import format_duration
 
 _NAME_CHARS = 24
+_TASK_ROWS = 200
+_TASK_HEADERS = ("TASK", "ATTEMPT", "HOST", "SPENT cr", "TIME", "STATE")
 _HEADERS = ("ID", "NAME", "OWNER", "CPUS", "BID cr/h", "PAID cores", "MEASURED", "SPENT cr", "TIME", "STATE")
 
 
@@ -54,7 +57,7 @@ def _row(job: JobInfo) -> list[str]:
     ]
 
 
-def _run_time(job: JobInfo) -> str | None:
+def _run_time(job: JobInfo | TaskInfo) -> str | None:
     if job.started_at is None:
         return None
     return format_duration(max(0, (job.ended_at or time.time()) - job.started_at))
@@ -84,8 +87,17 @@ def show(args: argparse.Namespace) -> None:
             "Exit code": None if job.exit_code is None else str(job.exit_code),
             "Command": shlex.join(map(printable, job.command or ())),
             "Folder": printable(job.cwd or ""),
-            "Host": f"{job.host}, pid {job.pid}" if running and job.pid else job.host,
+            "Host": f"{job.host}, pid {job.pid}" if running and job.pid else job.host or ", ".join(job.hosts),
             "Size": outcomes.size_words(job),
+            "Array": job.array,
+            "Stops after": f"{job.max_failures:,} failed" if job.max_failures else None,
+            "Retries": str(job.retries or ""),
+            "Waits for": ", ".join(job.after),
+            "Requires": job.require,
+            "Prefers": job.prefer,
+            "Tolerates": job.tolerate,
+            "Spread": job.spread,
+            "Progress": None if job.progress is None else f"{job.progress:.0%}",
             "Bid": outcomes.bid_words(job),
             "Share": f"{job.paid_cores:.2f} cores paid, {job.measured_cores:.2f} measured"
             if running
@@ -96,3 +108,58 @@ def show(args: argparse.Namespace) -> None:
             **{label: display.local_time(at) for label, at in times.items() if at},
         }
     )
+
+
+def tasks_options(parser: argparse.ArgumentParser) -> None:
+    arguments.add_job(parser)
+    add = parser.add_argument
+    add("--state", choices=STATES, help="only tasks in this state")
+    add(
+        "--limit",
+        type=arguments.whole("limit"),
+        metavar="N",
+        help=f"(default: {_TASK_ROWS}; with --json, all)",
+    )
+    display.add_json(parser)
+
+
+def tasks(args: argparse.Namespace) -> None:
+    limit = _TASK_ROWS if args.limit is None and not args.json else args.limit
+    with Client(account=args.account) as client:
+        listed = client.tasks(args.job, state=args.state, limit=limit)
+    if args.json:
+        display.print_json(listed)
+    elif listed:
+        headers = [*_TASK_HEADERS, *["LINE"] * any(task.line for task in listed)]
+        display.print_table(headers, (_task_row(task)[: len(headers)] for task in listed))
+    else:
+        print(f"Job {args.job} has no {args.state} task.")
+    if len(listed) == limit:
+        display.note(f"The list stops at {limit:,}; raise --limit, or pick a --state.")
+
+
+def _task_row(task: TaskInfo) -> list[str]:
+    reason = outcomes.reason_words(task)
+    return [
+        str(task.task),
+        str(task.attempt or "-"),
+        task.host or "-",
+        format_credits(task.spent),
+        _run_time(task) or "-",
+        f"{task.state} ({reason})" if reason else task.state,
+        printable(task.line or ""),
+    ]
+
+
+why_options = show_options
+
+
+def why(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        answer = client.why(args.job)
+    if args.json:
+        display.print_json(answer)
+        return
+    print(printable(f"Job {answer.job.id} ({answer.job.name}): {outcomes.state_words(answer.job)}."))
+    for line in answer.lines:
+        print(printable(line))

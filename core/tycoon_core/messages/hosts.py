@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+import msgspec
 
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.accounts import Request, check_name
+from tycoon_core.selectors import LABEL_WORD, MAX_LABEL_CHARS
 
 ANYONE = "*"
 MAX_LABELS = 200
-_LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}")
+PRICE_HISTORY_S = 7 * 86400
+_LABEL = re.compile(rf"(?=.{{,{MAX_LABEL_CHARS}}}$){LABEL_WORD}")
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
@@ -32,6 +37,52 @@ def check_dedication(dedicated: str | None, allowed: Sequence[str] | None) -> No
     for account in allowed or ():
         if account != ANYONE:
             check_name(account, "an account's name")
+
+
+def parse_tolerations(text: str) -> frozenset[str]:
+    names = frozenset(name.strip().lower() for name in text.split(",", MAX_LABELS)) - {""}
+    for name in names:
+        if not _LABEL.fullmatch(name):
+            raise InvalidInput(f"{name[:80]!r} cannot name a dedication.", "`tycoon hosts` shows them.")
+    return names
+
+
+class HostInfo(msgspec.Struct):
+    """A host. `price` is in credits per core-hour, and `bids` is the hourly total of its busy jobs' bids.
+
+    `labels` is all that selectors see; `given_labels` names those that an administrator set. A `dedicated`
+    host takes only jobs of the `allowed` accounts that tolerate it.
+    """
+
+    name: str
+    url: str
+    state: Literal["up", "draining", "down"]
+    driver: str
+    cores: int
+    mem_bytes: int
+    labels: dict[str, str]
+    price: float
+    jobs: int
+    paid_cores: float
+    measured_cores: float
+    bids: float = 0.0
+    draining: bool = False
+    given_labels: list[str] = []
+    dedicated: str | None = None
+    allowed: list[str] = []
+    silent_since: float | None = None
+
+
+class PricesQuery(Request):
+    since_s: Annotated[float, msgspec.Meta(gt=0, le=PRICE_HISTORY_S)] = 3600
+
+
+class PricePoint(msgspec.Struct):
+    """The mean and highest price, in credits per core-hour, of the minute that began `at`."""
+
+    at: float
+    mean: float
+    peak: float
 
 
 class HostChange(Request, kw_only=True):

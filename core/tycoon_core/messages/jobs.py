@@ -1,20 +1,28 @@
 """What users say about jobs, and what they are told. A request that exists has been checked."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from tycoon_core.errors import InvalidInput
-from tycoon_core.market import URGENCIES, Urgency
+from tycoon_core.dependencies import parse_dependencies
+from tycoon_core.each_line import check_command
+from tycoon_core.errors import InvalidInput, TooLarge
+from tycoon_core.market import URGENCIES, USEFUL_CORES, Urgency
 from tycoon_core.messages.accounts import Request, check_limit
+from tycoon_core.messages.hosts import parse_tolerations
 from tycoon_core.money import to_micros
+from tycoon_core.ranges import MAX_TASKS, parse_array
+from tycoon_core.selectors import parse_preferences, parse_selector, parse_spread
 from tycoon_core.text import OsText, text_bytes
 
 State = Literal["pending", "running", "succeeded", "failed", "cancelled"]
 Stream = Literal["stdout", "stderr"]
+STATES: tuple[State, ...] = get_args(State)
 FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
 MAX_NAME_CHARS = 200
 MAX_SCRIPT_BYTES = 4 << 20
+MAX_PROGRAM_BYTES = 8 << 20
+MAX_RETRIES = 100
 WaitSeconds = Annotated[float, msgspec.Meta(ge=0, le=60)]
 
 
@@ -46,37 +54,87 @@ def _check_bid(bid: float | None, urgency: str | None) -> None:
         check_urgency(urgency)
 
 
+class Goal(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the broker steers a bid towards: a deadline, or a share in cores up to a price per core-hour."""
+
+    deadline: float | None = None
+    share: float | None = None
+    max_price: float | None = None
+
+
+def _goal(deadline: float | None, share: float | None, max_price: float | None) -> Goal | None:
+    _check_range(deadline, 0, 1 << 34, "The deadline in Unix seconds")
+    _check_range(share, USEFUL_CORES, 1_000_000, "The share in cores")
+    if deadline is not None and share is not None:
+        raise InvalidInput("Give either a deadline or a share to hold, not both.")
+    if max_price is not None:
+        to_micros(max_price, "price limit")
+        if share is None:
+            raise InvalidInput("A price limit goes with a share to hold.", "To limit a bid, give a rate.")
+    return None if deadline is None and share is None else Goal(deadline, share, max_price)
+
+
 class BidRequest(Request):
-    """Exactly one of `bid` (credits per hour) and `urgency`."""
+    """One of `bid` (credits per hour) and `urgency`; or a goal, to which either is the upper limit.
+
+    A goal is a `deadline` in Unix seconds, or a `share` in cores with an optional `max_price` per core-hour.
+    """
 
     bid: float | None = None
     urgency: Urgency | None = None
+    deadline: float | None = None
+    share: float | None = None
+    max_price: float | None = None
 
     def __post_init__(self) -> None:
-        if self.bid is None and self.urgency is None:
-            raise InvalidInput("Give a bid in credits per hour, or an urgency.")
+        if self.goal is None and self.bid is None and self.urgency is None:
+            raise InvalidInput("Give a bid in credits per hour, an urgency, a deadline or a share.")
         _check_bid(self.bid, self.urgency)
+
+    @property
+    def goal(self) -> Goal | None:
+        return _goal(self.deadline, self.share, self.max_price)
 
 
 class Needs(Request, kw_only=True):
-    """A job's size. `time_s` counts time at full speed."""
+    """A job's size, and the hosts that it can use. In an array, the size is that of each task.
+
+    `time_s` counts time at full speed. `require` is a selector; `prefer` holds selectors, each with an
+    optional `WEIGHT:`, between semicolons; `tolerate` names dedications, between commas. `array` is a range
+    of task ids, and `throttle` the most tasks to run at once.
+    """
 
     cpus: float = 1
     mem_bytes: int | None = None
     time_s: float | None = None
     bid: float | None = None
+    require: str = ""
+    prefer: str = ""
+    tolerate: str = ""
+    array: str | None = None
+    throttle: int | None = None
 
     def __post_init__(self) -> None:
         _check_range(self.cpus, 0.1, 4096, "The number of CPUs")
         _check_range(self.mem_bytes, 1, 1 << 50, "The memory in bytes")
         _check_range(self.time_s, 0.1, 10 * 365 * 86400, "The time limit in seconds")
+        _check_range(self.throttle, 1, MAX_TASKS, "The throttle")
         _check_bid(self.bid, None)
+        parse_selector(self.require)
+        parse_preferences(self.prefer)
+        parse_tolerations(self.tolerate)
+        in_range = None if self.array is None else parse_array(self.array).throttle
+        if in_range and self.throttle not in (None, in_range):
+            raise InvalidInput(f"The range says {in_range} at a time, and the throttle {self.throttle}.")
 
 
 class JobSpec(Needs, kw_only=True):
     """A job to run. With `script`, `command` holds the script's name and then its arguments.
 
-    Without `bid` or `urgency` the urgency is normal. Without `cwd` the job starts in its user's home.
+    Without `bid` or `urgency` the urgency is normal; `deadline`, `share` and `max_price` are as in a
+    BidRequest. Without `cwd` the job starts in its user's home. `lines` makes a task of each line, numbered
+    from 1, and `array` then picks among them. `after` holds job ids, each with an optional `any:` or
+    `failed:` before it. `spread` is `LABEL` or `LABEL=N`.
     """
 
     command: list[OsText]
@@ -87,16 +145,33 @@ class JobSpec(Needs, kw_only=True):
     umask: Annotated[int, msgspec.Meta(ge=0, le=0o777)] = 0o077
     urgency: Urgency | None = None
     budget: float | None = None
+    deadline: float | None = None
+    share: float | None = None
+    max_price: float | None = None
+    spread: str = ""
+    lines: OsText | None = None
+    max_failures: int | None = None
+    retries: int = 0
+    after: list[int | str] = msgspec.field(default_factory=list)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_bid(self.bid, self.urgency)
+        _goal(self.deadline, self.share, self.max_price)
         if self.budget is not None:
             to_micros(self.budget, "budget")
-        if not self.command or not self.command[0]:
-            raise InvalidInput("There is no command to run.")
         if self.name is not None and not 0 < len(self.name) <= MAX_NAME_CHARS:
             raise InvalidInput(f"A job's name has 1 to {MAX_NAME_CHARS} characters.")
+        self._check_program()
+        self._check_tasks()
+
+    @property
+    def goal(self) -> Goal | None:
+        return _goal(self.deadline, self.share, self.max_price)
+
+    def _check_program(self) -> None:
+        if not self.command or not self.command[0]:
+            raise InvalidInput("There is no command to run.")
         if self.script is not None and len(self.script) > MAX_SCRIPT_BYTES:
             raise InvalidInput(f"A script has at most {MAX_SCRIPT_BYTES >> 20} MiB.")
         if self.cwd is not None and not text_bytes(self.cwd).startswith(b"/"):
@@ -107,6 +182,34 @@ class JobSpec(Needs, kw_only=True):
         for text in (*self.command, *self.env.values(), self.cwd or ""):
             if "\0" in text if isinstance(text, str) else b"\0" in text.raw:
                 raise InvalidInput("An argument, a variable or the working folder contains a NUL byte.")
+        if len(msgspec.msgpack.encode((self.command, self.script, self.env, self.cwd))) > MAX_PROGRAM_BYTES:
+            raise TooLarge(f"A command, script and environment have at most {MAX_PROGRAM_BYTES >> 20} MiB.")
+
+    def _check_tasks(self) -> None:
+        _check_range(self.retries, 0, MAX_RETRIES, "The number of retries")
+        _check_range(self.max_failures, 1, MAX_TASKS, "The number of failures to stop at")
+        parse_dependencies(self.after)
+        if self.spread:
+            parse_spread(self.spread)
+        if self.lines is not None:
+            check_command(self.command)
+        elif self.array is None and (self.throttle or self.max_failures):
+            raise InvalidInput("Only an array has a throttle or a limit on failures.", "Give it a range.")
+
+
+class TaskCounts(msgspec.Struct):
+    """An array's tasks by state. A task that will be tried again is pending."""
+
+    total: int
+    pending: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+    @property
+    def ended(self) -> int:
+        return self.succeeded + self.failed + self.cancelled
 
 
 class JobInfo(msgspec.Struct, kw_only=True):
@@ -114,7 +217,8 @@ class JobInfo(msgspec.Struct, kw_only=True):
 
     `reason` is a stable code for why the job waits, is held back or ended; `detail` says it in words.
     `wanted_cores` is what the job is trying to use, `paid_cores` what its bid buys of that, and
-    `measured_cores` what the kernel lately gave. Only the
+    `measured_cores` what the kernel lately gave. An array has `tasks`, and its figures are totals; `hosts`
+    is where it runs now. With a `goal`, `bid` is what the broker bids now and `max_bid` its limit. Only the
     owner and administrators see `command`, `cwd` and `detail`.
     """
 
@@ -144,6 +248,22 @@ class JobInfo(msgspec.Struct, kw_only=True):
     ended_at: float | None = None
     command: list[OsText] | None = None
     cwd: OsText | None = None
+    hosts: list[str] = []
+    attempt: int = 0
+    retries: int = 0
+    array: str | None = None
+    tasks: TaskCounts | None = None
+    throttle: int | None = None
+    max_failures: int | None = None
+    after: list[str] = []
+    require: str = ""
+    prefer: str = ""
+    tolerate: str = ""
+    spread: str = ""
+    goal: Goal | None = None
+    max_bid: float | None = None
+    progress: float | None = None
+    time_is_estimate: bool = False
 
     @property
     def finished(self) -> bool:
@@ -174,10 +294,18 @@ class JobsQuery(Request):
 
 
 class OutputQuery(Request):
-    """Pass the last page's `offset`. With `wait_s`, reply as soon as there is more or the job ends."""
+    """Pass the last page's `offset` and `cursor`. With `wait_s`, reply once there is more or the job ends.
+
+    Without `task`, an array's tasks come in order; without `attempt`, each one's latest. With `follow`, every
+    attempt comes in turn, and a page never moves past one that may write more.
+    """
 
     offset: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
     wait_s: WaitSeconds = 0
+    cursor: Annotated[str, msgspec.Meta(pattern=r"^([0-9]{1,9}\.[0-9]{1,5})?$")] = ""
+    task: int | None = None
+    attempt: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    follow: bool = False
 
 
 class Output(msgspec.Struct):
@@ -192,9 +320,15 @@ class OutputPage(msgspec.Struct):
     offset: int
     more: bool
     finished: bool
+    cursor: str = ""
 
-    def continues(self, follow: bool) -> bool:
-        return self.more or (follow and not self.finished)
+    def next_query(self, query: OutputQuery, wait_s: float) -> OutputQuery | None:
+        """What to ask after `query` brought this page, or None at the end."""
+        if not (self.more or (query.follow and not self.finished)):
+            return None
+        return msgspec.structs.replace(
+            query, offset=self.offset, cursor=self.cursor, wait_s=wait_s * query.follow
+        )
 
 
 class LogsQuery(Request):
@@ -202,35 +336,37 @@ class LogsQuery(Request):
 
     stream: Stream | None = None
     follow: bool = False
+    task: int | None = None
+    attempt: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
-class HostInfo(msgspec.Struct):
-    """A host. `price` is in credits per core-hour."""
+class TasksQuery(Request):
+    """Up to `limit` tasks in the array's order, of one `state` if given, and after the task `after`."""
 
-    name: str
-    url: str
-    state: Literal["up", "down"]
-    driver: str
-    cores: int
-    mem_bytes: int
-    labels: dict[str, str]
-    price: float
-    jobs: int
-    paid_cores: float
-    measured_cores: float
+    state: State | None = None
+    after: int | None = None
+    limit: int = 1000
+
+    def __post_init__(self) -> None:
+        check_limit(self.limit)
 
 
-class QuoteLine(msgspec.Struct):
-    """What a bid would buy now on its best host, if the job kept all its CPUs busy and nothing changed."""
+class TaskInfo(msgspec.Struct, kw_only=True):
+    """One task of an array, as of its latest attempt."""
 
-    urgency: Urgency | None
-    bid: float
-    host: str
-    cores: float
-    starts_now: bool
-    paying: float
-    duration_s: float | None
-    cost: float | None
+    task: int
+    state: State
+    attempt: int = 0
+    reason: str | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    host: str | None = None
+    pid: int | None = None
+    line: OsText | None = None
+    spent: float = 0.0
+    cpu_s: float = 0.0
+    started_at: float | None = None
+    ended_at: float | None = None
 
 
 class Health(msgspec.Struct):

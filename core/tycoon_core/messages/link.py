@@ -4,27 +4,37 @@ The broker states what it wants of a job and the host states what is so. Every m
 and all that matters is said again after a reconnection.
 """
 
+from collections.abc import Collection
+
 import msgspec
 
 from tycoon_core.market import Urgency, urgency_rate
 from tycoon_core.messages.accounts import Member
-from tycoon_core.messages.jobs import FINISHED, BidRequest, JobInfo, JobSpec, State
+from tycoon_core.messages.jobs import FINISHED, BidRequest, Goal, JobInfo, JobSpec, State
 from tycoon_core.money import MAX_CREDITS, MICROS, to_credits, to_micros
 from tycoon_core.signing import Signed
 from tycoon_core.text import OsText
 
-PROTOCOL = "tycoon.link.v1"
+PROTOCOL = "tycoon.link.v2"
+_JOB_BITS = 32
+
+
+def attempt_key(job: int, serial: int) -> int:
+    """Names one attempt at one task. `serial` counts the attempts that its job had sent out before."""
+    return serial << _JOB_BITS | job
 
 
 class Bid(msgspec.Struct, frozen=True):
     """The owner's choice: an urgency, or else a rate. It can be made at the broker or at the host.
 
+    With a goal it is the most that the broker may bid towards that.
     `revision` is the cluster's time in microseconds, so the later choice wins wherever it was made.
     """
 
     revision: int
     urgency: Urgency | None
     rate_micros: int = 0
+    goal: Goal | None = None
 
     def rate(self, pace_micros: int) -> int:
         if self.urgency is None:
@@ -34,13 +44,17 @@ class Bid(msgspec.Struct, frozen=True):
 
 def make_bid(request: BidRequest | JobSpec, now: float, previous: Bid | None = None) -> Bid:
     revision = max(int(now * 1e6), previous.revision + 1 if previous else 0)
+    goal = request.goal
     if request.bid is None:
-        return Bid(revision, request.urgency or "normal")
-    return Bid(revision, None, to_micros(request.bid, "bid"))
+        return Bid(revision, request.urgency or ("critical" if goal else "normal"), 0, goal)
+    return Bid(revision, None, to_micros(request.bid, "bid"), goal)
 
 
-class Terms(msgspec.Struct, kw_only=True):
-    """What the broker wants of a job. Only the last three fields ever change."""
+class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What the broker wants of a job, or of one attempt at one of its tasks.
+
+    An attempt bids `portion` of its job's bid, and its budget is its allowance from the job's.
+    """
 
     id: int
     name: str
@@ -55,10 +69,27 @@ class Terms(msgspec.Struct, kw_only=True):
     bid: Bid
     pace_micros: int
     cancel: bool = False
+    steered_micros: int = 0
+    portion: float = 1.0
+    task: int | None = None
+    attempt: int = 1
+    serial: int = 0
+    time_is_estimate: bool = False
+
+    @property
+    def key(self) -> int:
+        return attempt_key(self.id, self.serial)
 
     @property
     def rate_micros(self) -> int:
-        return self.bid.rate(self.pace_micros)
+        """The whole job's bid."""
+        most = self.bid.rate(self.pace_micros)
+        return min(most, self.steered_micros) if self.bid.goal else most
+
+    @property
+    def limit_s(self) -> float | None:
+        """Under a deadline the time is an estimate, and a wrong one must not kill the job."""
+        return None if self.time_is_estimate else self.time_s
 
     def adopt(self, bid: Bid) -> bool:
         """Take a bid made elsewhere, if it is the later one."""
@@ -68,7 +99,7 @@ class Terms(msgspec.Struct, kw_only=True):
         return True
 
 
-class Status(msgspec.Struct, kw_only=True):
+class Status(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What is so of a job. Rates are per hour."""
 
     state: State = "pending"
@@ -86,6 +117,13 @@ class Status(msgspec.Struct, kw_only=True):
     paid_cores: float = 0.0
     measured_cores: float = 0.0
     paying_micros: float = 0.0
+    work_s: float = 0.0
+    """Time at full speed."""
+    progress: float | None = None
+    estimate_s: float | None = None
+    """The work in all, going by the progress that the job has reported."""
+    output_bytes: int | None = None
+    """The size of its log, once it has ended."""
 
     @property
     def finished(self) -> bool:
@@ -98,8 +136,26 @@ class Status(msgspec.Struct, kw_only=True):
         ) = 0.0
 
 
+def add_up(past: Status, present: Collection[Status]) -> Status:
+    """A job's status, from the totals of its ended attempts and the attempts that are under way."""
+    total = msgspec.structs.replace(past)
+    for status in present:
+        total.spent_micros += status.spent_micros
+        total.cpu_s += status.cpu_s
+        total.work_s += status.work_s
+        total.funded_micros += status.funded_micros
+        total.wanted_cores += status.wanted_cores
+        total.paid_cores += status.paid_cores
+        total.measured_cores += status.measured_cores
+        total.paying_micros += status.paying_micros
+    if len(notes := {(status.reason, status.detail) for status in present}) == 1:
+        total.reason, total.detail = notes.pop()
+    return total
+
+
 def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> JobInfo:
     private = viewer.name == terms.owner or viewer.role == "admin"
+    goal = terms.bid.goal
     return JobInfo(
         id=terms.id,
         name=terms.name,
@@ -113,7 +169,7 @@ def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> 
         cpus=terms.cpus,
         mem_bytes=terms.mem_bytes,
         time_s=terms.time_s,
-        urgency=terms.bid.urgency,
+        urgency=None if goal else terms.bid.urgency,
         bid=to_credits(terms.rate_micros),
         budget=None if terms.budget_micros is None else to_credits(terms.budget_micros),
         spent=to_credits(status.spent_micros),
@@ -127,6 +183,10 @@ def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> 
         ended_at=status.ended_at,
         command=terms.command if private else None,
         cwd=terms.cwd if private else None,
+        goal=goal,
+        max_bid=to_credits(terms.bid.rate(terms.pace_micros)) if goal else None,
+        progress=status.progress,
+        time_is_estimate=terms.time_is_estimate,
     )
 
 
@@ -145,13 +205,13 @@ class Offer(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct):
-    id: int
+    key: int
     bid: Bid
     status: Status
 
 
 class Hello(msgspec.Struct, tag=True):
-    """A host's first message, with every job it knows."""
+    """A host's first message, with every attempt it knows."""
 
     offer: Offer
     reports: list[Report]
@@ -165,7 +225,7 @@ class Reports(msgspec.Struct, tag=True):
 class Declined(msgspec.Struct, tag=True):
     """The host cannot run this account's jobs. It has started nothing and keeps nothing."""
 
-    id: int
+    key: int
     detail: str
 
 
@@ -186,8 +246,14 @@ class Members(msgspec.Struct, tag=True):
     members: list[Member]
 
 
+class HostAddresses(msgspec.Struct, tag=True):
+    """Every host's URL, so that any one of them can tell a user where the others are."""
+
+    urls: dict[str, str]
+
+
 class Payload(msgspec.Struct):
-    """What is needed only to launch a job. It may hold secrets, so it is deleted once the job has started."""
+    """What is needed only to launch a job. It may hold secrets, so it is kept no longer than that."""
 
     script: bytes | None
     env: dict[str, OsText]
@@ -203,13 +269,28 @@ class Assign(msgspec.Struct, tag=True):
     terms: Terms
     payload: msgspec.Raw
     solvent: bool
+    line: bytes | None = None
 
 
 class Amend(msgspec.Struct, tag=True):
+    """New terms for all of a job's attempts at the host."""
+
     id: int
     bid: Bid
     pace_micros: int
-    cancel: bool
+    steered_micros: int
+    portion: float
+
+
+class Allow(msgspec.Struct, tag=True):
+    """An attempt's allowance from its job's budget, in all. It only ever grows."""
+
+    key: int
+    budget_micros: int
+
+
+class Stop(msgspec.Struct, tag=True):
+    key: int
 
 
 class Funds(msgspec.Struct, tag=True):
@@ -222,10 +303,10 @@ class Funds(msgspec.Struct, tag=True):
 
 
 class Forget(msgspec.Struct, tag=True):
-    """The job's end is on the broker's disk, so the host need not remember it."""
+    """The attempt's end is on the broker's disk, so the host need not remember it."""
 
-    id: int
+    key: int
 
 
 FromHost = Hello | Reports | Declined | FundsWanted
-FromBroker = Clock | Members | Assign | Amend | Funds | Forget
+FromBroker = Clock | Members | HostAddresses | Assign | Amend | Allow | Stop | Funds | Forget

@@ -9,7 +9,8 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-HEARTBEAT_S = 20
+HEARTBEAT_S = 10
+"""A peer that has been quiet this long is pinged, and dropped if half as long again brings no answer."""
 MAX_FRAME_BYTES = 64 << 20
 _BATCH = 4
 _MAX_BACKLOG = 100_000

@@ -111,8 +111,8 @@ class Store:
     def key(self, name: str) -> str:
         return self._prefix + name
 
-    async def open(self, format_version: int, *, may_be_new: bool) -> None:
-        """Wait for Redis, check it and the stored format, and become the one writer."""
+    async def open(self, format_version: int, *, may_be_new: bool) -> int:
+        """Wait for Redis, check it, and become the one writer. Returns the stored format."""
         while True:
             try:
                 await check_durable(self.redis)
@@ -128,13 +128,14 @@ class Store:
                 "Restore its data or name the right server; for a new cluster use another TYCOON_HOME.",
                 code="data_missing",
             )
-        if stored != format_version:
+        if stored > format_version:
             raise InvalidInput(
                 f"The stored data has format {stored}, and this Tycoon reads format {format_version}.",
                 "Upgrade Tycoon.",
                 code="bad_format",
             )
         await self.redis.set(self.key("fence"), f"{self._writer}:0")
+        return stored
 
     async def read(self, command: str, key: str, *words: bytes | str | int) -> Any:
         return await self._ask(command, self.key(key), *words)

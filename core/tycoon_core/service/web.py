@@ -46,7 +46,9 @@ class Call(NamedTuple):
 
 def digest(request: msgspec.Struct) -> bytes:
     """Tells a repeated request from another one under the same idempotency key."""
-    return hashlib.blake2b(msgspec.msgpack.encode(request, order="deterministic"), digest_size=16).digest()
+    # Digests are stored, and a struct's own encoding changes as it gains fields, even ones that are left out.
+    fields = msgspec.to_builtins(request, builtin_types=(bytes,), order="deterministic")
+    return hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=16).digest()
 
 
 class Api:

@@ -36,8 +36,11 @@ class Driver(abc.ABC):
         """Make a slot. A process enters it by writing `0` to each of the returned files."""
 
     @abc.abstractmethod
-    def adopt(self, slot: str, job: int, pid: int, keeper_pid: int | None) -> None:
-        """Learn a job's first process. Without a keeper to vouch for it, the pid may have been reused."""
+    def adopt(self, slot: str, marks: Mapping[bytes, bytes], pid: int, keeper_pid: int | None) -> None:
+        """Learn a job's first process. `marks` are variables that only its processes have.
+
+        Without a keeper to vouch for it, the pid may have been reused.
+        """
 
     @abc.abstractmethod
     def slots(self) -> list[str]: ...

@@ -60,7 +60,7 @@ class CgroupDriver(Driver):
         self._set_weight(slot, self.weight_range[1])
         return [f"{root}/{slot}/{self.entry_file}" for root in self.roots]
 
-    def adopt(self, slot: str, job: int, pid: int, keeper_pid: int | None) -> None:
+    def adopt(self, slot: str, marks: Mapping[bytes, bytes], pid: int, keeper_pid: int | None) -> None:
         """The kernel already knows what is in a group."""
 
     def slots(self) -> list[str]:

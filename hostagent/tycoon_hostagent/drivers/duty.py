@@ -47,12 +47,12 @@ class DutyCycle(Driver):
         self._slots.setdefault(slot, _Slot())
         return []
 
-    def adopt(self, slot: str, job: int, pid: int, keeper_pid: int | None) -> None:
+    def adopt(self, slot: str, marks: Mapping[bytes, bytes], pid: int, keeper_pid: int | None) -> None:
         state = self._slots.setdefault(slot, _Slot())
         if keeper_pid and not (self._orphans and self._orphans.keeper_pid == keeper_pid):
             self._orphans = Orphans(keeper_pid)
         if state.tree is None:
-            state.tree = ProcessTree(job, pid, self._orphans if keeper_pid else None)
+            state.tree = ProcessTree(marks, pid, self._orphans if keeper_pid else None)
 
     def slots(self) -> list[str]:
         return list(self._slots)

@@ -1,10 +1,11 @@
 """Finds a job's processes without a cgroup.
 
 Orphans become the keeper's children. One is the job's if it was seen in the job before, is in the job's
-session, or carries the job's id in its environment.
+session, or carries the job's marks in its environment.
 """
 
 import time
+from collections.abc import Mapping
 
 from tycoon_hostagent import procfs
 
@@ -36,9 +37,9 @@ class Orphans:
 
 
 class ProcessTree:
-    def __init__(self, job: int, leader: int, orphans: Orphans | None) -> None:
-        """Without a keeper, only the mark shows that `leader` is still the job's."""
-        self._mark = f"TYCOON_JOB_ID={job}".encode()
+    def __init__(self, marks: Mapping[bytes, bytes], leader: int, orphans: Orphans | None) -> None:
+        """Without a keeper, only the marks show that `leader` is still the job's."""
+        self._marks = {name + b"=" + value for name, value in marks.items()}
         self._leader = leader
         self._orphans = orphans
         self._members: dict[int, int] = {}
@@ -49,7 +50,7 @@ class ProcessTree:
             self._members[leader] = process.started
 
     def _marked(self, pid: int) -> bool:
-        return self._mark in procfs.read(f"/proc/{pid}/environ").split(b"\0")
+        return self._marks.issubset(procfs.read(f"/proc/{pid}/environ").split(b"\0"))
 
     def scan(self, *, fresh: bool = False) -> list[procfs.Process]:
         """`fresh` also finds a process that was orphaned a moment ago."""

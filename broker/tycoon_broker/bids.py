@@ -1,0 +1,176 @@
+"""What each job bids: its pace, its steering towards a goal, and each task's portion of bid and budget.
+
+The bids of a job's tasks never add up to more than the job's, nor their allowances to more than its budget.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Protocol
+
+import msgspec
+
+from tycoon_broker import outlooks, pacing, portions
+from tycoon_broker.books import Books, HostBook
+from tycoon_broker.jobs import Attempt, LiveJob
+from tycoon_broker.matching import Matcher
+from tycoon_broker.records import Records
+from tycoon_core.messages import link
+from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.advice import Outlook
+from tycoon_core.messages.jobs import JobInfo
+from tycoon_core.messages.settlement import Standing
+from tycoon_core.money import MAX_CREDITS, MICROS
+
+_STEP = 0.02
+"""A smaller change of a bid is not worth a message."""
+_NOBODY = Member("", "user", b"")
+
+
+class Link(Protocol):
+    def send(self, message: msgspec.Struct) -> None: ...
+    def close(self) -> None: ...
+
+
+class Bids:
+    def __init__(
+        self,
+        records: Records,
+        books: Books,
+        matcher: Matcher,
+        links: Mapping[str, Link],
+        standing: Callable[[str], Standing],
+    ) -> None:
+        self._records = records
+        self._books = books
+        self._matcher = matcher
+        self._links = links
+        self.standing = standing
+
+    def width(self, job: LiveJob) -> int:
+        if not job.is_array:
+            return 1
+        tasks = len(job.attempts) if job.halted else job.tasks.unfinished
+        return job.record.plan.width(
+            tasks, job.record.terms.cpus, self._matcher.matches(job.shape).total_cores
+        )
+
+    def pace(self, job: LiveJob) -> int:
+        """An array's size is all the cores that it could use at once."""
+        terms = job.record.terms
+        return pacing.pace_micros(self.standing(terms.owner), terms.cpus * self.width(job))
+
+    def is_solvent(self, job: LiveJob) -> bool:
+        terms = job.record.terms
+        return pacing.affordable_micros(self.standing(terms.owner), terms.rate_micros) == terms.rate_micros
+
+    def next_portion(self, job: LiveJob) -> float:
+        """The part of the job's bid that one more task could have."""
+        if not job.attempts:
+            return 1.0
+        tasks, available = self._reachable(job)
+        return available / portions.sharers(sum(tasks.values()) + 1)
+
+    def next_bid(self, job_id: int) -> float | None:
+        """What the job's next task could pay, or None if it may not start one."""
+        job = self._records.live[job_id]
+        if job.throttled:
+            return None
+        terms = job.record.terms
+        if not job.attempts:
+            terms.pace_micros = self.pace(job)
+        if not job.unallowed_micros:
+            return 0
+        return pacing.affordable_micros(self.standing(terms.owner), terms.rate_micros) * self.next_portion(
+            job
+        )
+
+    def repace(self, job: LiveJob, *, prices_moved: bool = False) -> None:
+        """Bring the job's pace and portions up to date, and tell the hosts for which that changes a bid."""
+        terms, pace, told = job.record.terms, self.pace(job), set[str]()
+        if _differs(pace, terms.pace_micros):
+            terms.pace_micros, told = pace, set(job.hosts)
+        tasks, available = self._reachable(job)
+        if tasks:
+            used = sum(job.hosts[book.name].portion * count for book, count in tasks.items())
+            settled = portions.is_balanced(sum(tasks.values()), used, available) and all(
+                job.hosts[book.name].portion for book in tasks
+            )
+            if not settled or (prices_moved and len(tasks) > 1):
+                fresh = portions.divide_bid(job.id, terms.rate_micros, tasks, available)
+                if not settled or any(_differs(new, job.hosts[name].portion) for name, new in fresh.items()):
+                    told.update(name for name, new in fresh.items() if new != job.hosts[name].portion)
+                    for name, portion in fresh.items():
+                        job.hosts[name].portion = portion
+        for host in told:
+            self.amend(job, host)
+
+    def _reachable(self, job: LiveJob) -> tuple[dict[HostBook, int], float]:
+        """The tasks at hosts that can be told of a change, and the part of the bid that the others leave."""
+        tasks, available = {}, 1.0
+        for name, presence in job.hosts.items():
+            if name in self._links:
+                tasks[self._books.hosts[name]] = len(presence.attempts)
+            else:
+                available -= presence.portion * len(presence.attempts)
+        return tasks, max(0.0, available)
+
+    def outlook(self, job: LiveJob, info: JobInfo, now: float) -> Outlook:
+        if job.waits_for_host or not job.hosts:
+            books = [book for book in self._matcher.suited(job.shape) if book.open]
+        else:
+            books = [self._books.hosts[name] for name in job.hosts]
+        return outlooks.outlook(job, info, books, self.width(job), self.pace(job), now)
+
+    def steer(self, job: LiveJob, now: float) -> bool:
+        """Work out the bid that the job's goal needs, and say whether it has changed."""
+        terms = job.record.terms
+        if terms.bid.goal is None:
+            return False
+        info = link.job_info(terms, job.record.status, None, _NOBODY)
+        credits = outlooks.strategy(terms.bid.goal).bid(self.outlook(job, info, now))
+        micros = math.ceil(min(credits, MAX_CREDITS) * MICROS)
+        if changed := _differs(micros, terms.steered_micros):
+            terms.steered_micros = micros
+        return changed
+
+    def amend(self, job: LiveJob, host: str) -> None:
+        terms, presence = job.record.terms, job.hosts[host]
+        if channel := self._links.get(host):
+            channel.send(
+                link.Amend(job.id, terms.bid, terms.pace_micros, terms.steered_micros, presence.portion)
+            )
+
+    def amend_all(self, job: LiveJob) -> None:
+        for host in job.hosts:
+            self.amend(job, host)
+
+    def first_allowance(self, job: LiveJob) -> int | None:
+        """The only attempt that a job can have gets its whole budget."""
+        if job.record.terms.budget_micros is None:
+            return None
+        if not job.is_array and not job.record.plan.retries:
+            return int(job.unallowed_micros)
+        width = self.width(job)
+        return portions.allowance(job.unallowed_micros, job.record.terms.rate_micros / width, width)
+
+    def top_up(self, job: LiveJob, attempt: Attempt) -> None:
+        if attempt.allowance_micros is None or not job.unallowed_micros:
+            return
+        rate = job.record.terms.rate_micros * job.hosts[attempt.host].portion
+        more = portions.allowance(job.unallowed_micros, rate, self.width(job))
+        if attempt.allowance_micros - attempt.status.spent_micros < more / 2:
+            attempt.allowance_micros += more
+            job.allowed_micros += more
+            self._records.save_attempt(attempt)
+            self.send_allowance(attempt)
+
+    def send_allowance(self, attempt: Attempt) -> None:
+        """Only once it is on disk, or a restarted broker could hand out the same credits again."""
+        if attempt.allowance_micros is not None:
+            allow = link.Allow(attempt.key, attempt.allowance_micros)
+            self._records.store.then(partial(self._links[attempt.host].send, allow))
+
+
+def _differs(new: float, old: float) -> bool:
+    return abs(new - old) > _STEP * old

@@ -1,0 +1,180 @@
+"""What the broker knows of each host: what it offers, who bids there, and when either last changed.
+
+Every change ticks one clock and moves the host to the end of a log. A reader that remembers the clock can
+therefore visit just the hosts that have changed since.
+"""
+
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from tycoon_core import market
+from tycoon_core.messages.link import Offer
+
+
+class HostRules(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What administrators have set at the broker. It overrides what the host says, and outlasts its entry."""
+
+    draining: bool = False
+    labels: dict[str, str | None] = {}
+    dedicated: str | None = None
+    allowed: list[str] = []
+
+
+class Family(NamedTuple):
+    """Attempts of which at most so many may share one value of `label`."""
+
+    members: Hashable
+    label: str
+
+
+class Stake(NamedTuple):
+    """One attempt in a host's auction."""
+
+    job: int
+    bid_micros: float
+    wanted_cores: float
+    family: Family | None = None
+
+
+class HostBook:
+    def __init__(self, name: str, offer: Offer, rules: HostRules) -> None:
+        self.name = name
+        self.up = False
+        self.price_micros = 0.0
+        self.stakes: dict[int, Stake] = {}
+        self.changed_at = 0
+        self.eased_at = 0
+        """When a bid or a demand last fell. Until one does, a bid that was too low here stays too low."""
+        self.equipped_at = 0
+        self._entry = (-1, 0.0)
+        self.describe(offer, rules)
+
+    def describe(self, offer: Offer, rules: HostRules) -> None:
+        self.offer, self.rules = offer, rules
+        dedication = offer if rules.dedicated is None else rules
+        self.dedicated, self.allowed = (dedication.dedicated or "").lower(), dedication.allowed
+        given = {name.lower(): (name, value) for name, value in (offer.labels | rules.labels).items()}
+        self.given = {name: value for name, value in given.values() if value is not None}
+        own = {"host": self.name} | ({"dedicated": self.dedicated} if self.dedicated else {})
+        self.shown_labels = {k: v for k, v in offer.detected.items() if k not in given} | self.given | own
+        self.labels = {name.lower(): value.lower() for name, value in self.shown_labels.items()}
+
+    @property
+    def capabilities(self) -> object:
+        return self.offer.cores, self.offer.mem_bytes, self.labels, self.allowed
+
+    @property
+    def open(self) -> bool:
+        return self.up and not self.rules.draining
+
+    def rivals(self, job: int | None = None) -> tuple[list[float], list[float]]:
+        """The bids and demands of all but one job."""
+        others = [stake for stake in self.stakes.values() if stake.job != job]
+        return [stake.bid_micros for stake in others], [stake.wanted_cores for stake in others]
+
+    def demands_of(self, job: int | None) -> list[float]:
+        return [] if job is None else [s.wanted_cores for s in self.stakes.values() if s.job == job]
+
+    @property
+    def entry_micros(self) -> float:
+        """The least bid that wins a useful slice."""
+        if self._entry[0] != self.changed_at:
+            self._entry = (
+                self.changed_at,
+                market.bid_for(self.offer.cores, *self.rivals(), market.USEFUL_CORES),
+            )
+        return self._entry[1]
+
+
+class Books:
+    """Change hosts only through this, so that the logs stay true."""
+
+    def __init__(self) -> None:
+        self.hosts: dict[str, HostBook] = {}
+        self.clock = 0
+        self.crowds: Counter[tuple[Family, str | None]] = Counter()
+        self._changed: OrderedDict[str, int] = OrderedDict()
+        self._equipped: OrderedDict[str, int] = OrderedDict()
+
+    @property
+    def urls(self) -> dict[str, str]:
+        return {name: book.offer.url for name, book in self.hosts.items()}
+
+    def changed_since(self, clock: int) -> Iterator[HostBook]:
+        """Only open hosts: one that is down or draining comes back into the log when it opens."""
+        return map(self.hosts.__getitem__, _since(self._changed, clock))
+
+    def equipped_since(self, clock: int) -> Iterator[str]:
+        """Hosts that have come, gone or changed their capabilities."""
+        return _since(self._equipped, clock)
+
+    def describe(self, name: str, offer: Offer, rules: HostRules) -> HostBook:
+        if book := self.hosts.get(name):
+            before, was_open = book.capabilities, book.open
+            self._count_all(book, -1)
+            book.describe(offer, rules)
+            self._count_all(book, 1)
+            if before == book.capabilities and was_open == book.open:
+                return book
+        else:
+            before, book = None, self.hosts.setdefault(name, HostBook(name, offer, rules))
+        self._touch(book, eased=True)
+        if before != book.capabilities:
+            self._log_equipment(book)
+        return book
+
+    def set_up(self, book: HostBook, up: bool) -> None:
+        book.up, book.price_micros = up, 0.0
+        self._touch(book, eased=True)
+
+    def drop(self, book: HostBook) -> None:
+        self.set_up(book, False)
+        del self.hosts[book.name]
+        self._log_equipment(book)
+
+    def put(self, book: HostBook, key: int, stake: Stake) -> None:
+        before = book.stakes.get(key)
+        if stake == before:
+            return
+        book.stakes[key] = stake
+        if before is None:
+            self._count(book, stake, 1)
+        fell = before and (stake.bid_micros < before.bid_micros or stake.wanted_cores < before.wanted_cores)
+        self._touch(book, eased=bool(fell))
+
+    def remove(self, book: HostBook, key: int) -> None:
+        self._count(book, book.stakes.pop(key), -1)
+        self._touch(book, eased=True)
+
+    def _touch(self, book: HostBook, *, eased: bool) -> None:
+        self.clock = book.changed_at = self.clock + 1
+        if eased:
+            book.eased_at = self.clock
+        self._changed.pop(book.name, None)
+        if book.open:
+            self._changed[book.name] = self.clock
+
+    def _log_equipment(self, book: HostBook) -> None:
+        self._equipped.pop(book.name, None)
+        self._equipped[book.name] = book.equipped_at = self.clock
+
+    def _count_all(self, book: HostBook, step: int) -> None:
+        for stake in book.stakes.values():
+            self._count(book, stake, step)
+
+    def _count(self, book: HostBook, stake: Stake, step: int) -> None:
+        if stake.family:
+            crowd = stake.family, book.labels.get(stake.family.label)
+            self.crowds[crowd] += step
+            if not self.crowds[crowd]:
+                del self.crowds[crowd]
+
+
+def _since(log: OrderedDict[str, int], clock: int) -> Iterator[str]:
+    for name, at in reversed(log.items()):
+        if at <= clock:
+            return
+        yield name

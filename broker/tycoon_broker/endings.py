@@ -1,0 +1,41 @@
+"""How a job ends, when that is not simply how its one attempt ended."""
+
+from tycoon_broker.jobs import LiveJob
+from tycoon_core.messages.link import Status
+from tycoon_core.ranges import format_ids
+
+
+def outcome(job: LiveJob) -> Status:
+    """For a job that has no attempt under way, and will start none."""
+    tasks, record = job.tasks, job.record
+    if job.is_array and tasks.count("succeeded") == tasks.total:
+        return Status(state="succeeded", exit_code=0)
+    if record.terms.cancel or not (record.last_failure and tasks.count("failed")):
+        detail = None if record.status.started_at else "Cancelled before it started."
+        return Status(state="cancelled", reason="cancelled", detail=detail)
+    detail = f"{failures(job)} `tycoon rerun {job.id}` runs those that did not succeed."
+    reason = "tasks_failed"
+    if pending := tasks.count("pending"):
+        detail, reason = f"It stopped with {pending:,} not run, since {detail}", "too_many_failures"
+    return Status(state="failed", reason=reason, detail=detail, exit_code=record.last_failure[1].exit_code)
+
+
+def failures(job: LiveJob) -> str:
+    """For an array with a task that has failed."""
+    assert job.record.last_failure
+    task, status = job.record.last_failure
+    ids = format_ids(job.task_id(position) or 0 for position in job.tasks.positions("failed"))
+    return (
+        f"{job.tasks.count('failed'):,} of {job.tasks.total:,} tasks failed: "
+        f"{ids}. Task {task}: {status.detail}"
+    )
+
+
+def unmet(dependency: LiveJob) -> Status:
+    ending = "was cancelled" if dependency.state == "cancelled" else dependency.state
+    detail = f"It can never start, since job {dependency.id} {ending}."
+    return Status(state="cancelled", reason="dependency_failed", detail=detail)
+
+
+def declined(detail: str) -> Status:
+    return Status(state="failed", reason="launch_failed", detail=detail)

@@ -1,0 +1,228 @@
+"""Why a job waits or is slow, in plain words, and the bid that would change that.
+
+It asks the same questions as placement, but afresh and of every host.
+"""
+
+import math
+from collections import defaultdict
+
+from tycoon.bidding import MeetDeadline
+from tycoon_broker import endings
+from tycoon_broker.books import HostBook
+from tycoon_broker.jobs import LiveJob
+from tycoon_broker.lifecycle import Lifecycle, kind_of
+from tycoon_broker.matching import misfits
+from tycoon_broker.prospects import least_bid
+from tycoon_broker.roster import Roster
+from tycoon_core.market import URGENCIES, urgency_rate
+from tycoon_core.messages.advice import Explanation, Obstacle, Outlook
+from tycoon_core.messages.jobs import JobInfo
+from tycoon_core.money import MAX_CREDITS, MICROS, format_credits
+from tycoon_core.units import format_cores, format_duration
+
+_EXAMPLES = 3
+_MOST_OF_MARKET = 0.9
+_NOTICEABLE = 0.95
+_MARGIN = 1.02
+"""Paces and demands drift, so the bid that is advised is a little above the least."""
+
+
+def explain(life: Lifecycle, roster: Roster, job: LiveJob, info: JobInfo) -> Explanation:
+    return _Explainer(life, roster, job, info).explain()
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+class _Explainer:
+    def __init__(self, life: Lifecycle, roster: Roster, job: LiveJob, info: JobInfo) -> None:
+        self._life, self._roster, self._job, self._info = life, roster, job, info
+        self._answer = Explanation(job=info, lines=[], hosts=len(life.books.hosts))
+        self._say = self._answer.lines.append
+
+    def explain(self) -> Explanation:
+        job, info = self._job, self._info
+        if job.finished:
+            self._say(f"It has ended: {info.state}. {info.detail or ''}".rstrip())
+            return self._answer
+        self._past_failures()
+        if job.record.after:
+            self._dependencies()
+            return self._answer
+        outlook = self._life.bids.outlook(job, info, self._life.clock())
+        self._silent_hosts()
+        if job.attempts:
+            self._running(outlook)
+        if job.waits_for_host:
+            self._waiting()
+        if info.goal:
+            self._goal(outlook)
+        return self._answer
+
+    def _past_failures(self) -> None:
+        job, failure = self._job, self._job.record.last_failure
+        if job.tasks.count("failed"):
+            self._say(endings.failures(job))
+        elif failure and not job.is_array:
+            tries = job.record.plan.retries + 1
+            self._say(f"{job.tasks.failures(0)} of its {tries} attempts failed. {failure[1].detail}")
+        if job.halted and not job.record.terms.cancel:
+            self._say("It has reached its limit on failures, so it starts no more tasks.")
+
+    def _dependencies(self) -> None:
+        ends = {"ok": "succeed", "any": "end", "failed": "fail"}
+        after = list(self._job.record.after.items())
+        for job_id, condition in after[:_EXAMPLES]:
+            self._say(
+                f"It waits for job {job_id} to {ends[condition]}; "
+                f"that is {self._life.records.live[job_id].state}."
+            )
+        if len(after) > _EXAMPLES:
+            self._say(f"It waits for {_count(len(after) - _EXAMPLES, 'other job')} too.")
+        self._say("No bid would start it sooner.")
+
+    def _silent_hosts(self) -> None:
+        for name, presence in self._job.hosts.items():
+            if (silent_s := self._roster.silent_for_s(name)) is not None:
+                attempt = next(iter(presence.attempts.values()))
+                left = format_duration(max(0, self._roster.patience_s(self._job, attempt) - silent_s))
+                then = "is tried again elsewhere" if self._job.may_retry(attempt) else "is given up"
+                self._say(
+                    f"{name} has been silent for {format_duration(silent_s)}. "
+                    f"What runs there {then} in {left}, "
+                    f"or when an administrator runs `tycoon drain {name} --force`."
+                )
+
+    def _running(self, outlook: Outlook) -> None:
+        job, info = self._job, self._info
+        where = ", ".join(info.hosts) if len(info.hosts) <= _EXAMPLES else _count(len(info.hosts), "host")
+        subject = f"It has {_count(len(job.attempts), 'task')}" if job.is_array else "It runs"
+        if info.reason == "host_unreachable" and not job.hosts.keys() & self._life.links.keys():
+            return
+        if info.state == "pending":
+            self._say(f"It is starting on {where}.")
+        elif not info.wanted_cores:
+            self._say(f"{subject} on {where}, asleep: it waits for input, a disk or a timer, not for a core.")
+        elif info.paid_cores >= info.wanted_cores * _NOTICEABLE:
+            self._say(
+                f"{subject} on {where} with all of the {info.wanted_cores:.2f} cores that it tries to use."
+            )
+        else:
+            self._say(
+                f"{subject} on {where}. Its bid of {format_credits(info.bid)} "
+                f"credits/h buys {info.paid_cores:.2f} "
+                f"of the {info.wanted_cores:.2f} cores that it tries to use; other jobs' bids buy the rest."
+            )
+            if info.reason is None and not (job.waits_for_host or info.goal):
+                self._advise_speed(outlook, info.wanted_cores)
+        if info.reason not in (None, "host_unreachable") and info.detail:
+            self._say(info.detail)
+        young = not info.started_at or outlook.now - info.started_at < 3
+        if not (young or job.is_array) and info.measured_cores < info.paid_cores * 0.75:
+            self._say(
+                f"The kernel gives it only {info.measured_cores:.2f}: "
+                "programs outside Tycoon may be busy there."
+            )
+
+    def _advise_speed(self, outlook: Outlook, wanted: float) -> None:
+        cores = wanted if wanted < outlook.cores * _NOTICEABLE else outlook.cores * _MOST_OF_MARKET
+        if cores > self._info.paid_cores * _MARGIN:
+            self._advise(outlook.bid_for(cores) * MICROS, f"buy {format_cores(round(cores, 2))}")
+            self._answer.cores = cores
+
+    def _waiting(self) -> None:
+        job, info, books = self._job, self._info, self._life.books
+        pending = job.tasks.count("pending")
+        if job.throttled:
+            self._say(f"{_count(pending, 'task')} to go; its throttle lets {info.throttle} run at once.")
+            return
+        kind, found, full = kind_of(job), defaultdict(list), {}
+        for book in books.hosts.values():
+            causes = [(misfit.code, misfit.need) for misfit in misfits(book, kind.shape)]
+            if not causes:
+                causes = [self._passing_cause(book)]
+                if causes[0][0] == "full":
+                    full[book.name] = least_bid(book, kind.shape.cpus, kind.array)
+            for cause in causes:
+                found[cause].append(book.name)
+        lead = f"{_count(pending, 'task')} to go, with no room now." if job.attempts else info.detail
+        self._say(f"{lead} Of {_count(len(books.hosts), 'host')}:" if found else "No host has joined.")
+        for (code, need), names in sorted(found.items(), key=lambda item: -len(item[1])):
+            examples = sorted(names)[:_EXAMPLES]
+            self._answer.obstacles.append(Obstacle(code, need, len(names), examples))
+            self._say(f"  {len(names):,} {need} ({', '.join(examples)}{', ...' * (len(names) > _EXAMPLES)})")
+        self._advise_start(full)
+
+    def _passing_cause(self, book: HostBook) -> tuple[str, str]:
+        kind = kind_of(self._job)
+        if not book.open:
+            return ("draining", "draining") if book.up else ("down", "down")
+        if kind.crowds(self._life.books, book):
+            return "spread", f"at the limit of {kind.most_together} for each {kind.shape.spread_label}"
+        return "full", "full at this bid"
+
+    def _advise_start(self, full: dict[str, float]) -> None:
+        job, bids = self._job, self._life.bids
+        host = min(full, key=full.__getitem__, default="")
+        if not job.unallowed_micros:
+            self._say("It has no budget left to bid with.")
+        elif not full or full[host] == math.inf or not bids.next_portion(job):
+            self._say(f"No bid would start {'another task' if job.attempts else 'it'} now.")
+        else:
+            what = "another task" if job.attempts else "it"
+            self._advise(full[host] / bids.next_portion(job), f"start {what} on {host}")
+
+    def _advise(self, least_micros: float, effect: str) -> None:
+        micros = max(least_micros * _MARGIN, 1)
+        if micros > MAX_CREDITS * MICROS:
+            return
+        step = 10 ** max(0, math.floor(math.log10(micros)) - 2)
+        micros = math.ceil(micros / step) * step
+        pace, answer = self._life.bids.pace(self._job), self._answer
+        answer.bid = micros / MICROS
+        answer.urgency = next(
+            (level for level in URGENCIES if urgency_rate(pace, level) >= least_micros), None
+        )
+        level = f", as would the urgency {answer.urgency}" if answer.urgency else ""
+        rate = f"{answer.bid:f}".rstrip("0").rstrip(".")
+        command = "." if self._info.goal else f": tycoon bid {self._job.id} {rate}"
+        self._say(f"A bid of {format_credits(answer.bid)} credits/h would {effect}{level}{command}")
+        if self._life.bids.standing(self._info.owner).balance_micros < micros / 60:
+            self._say("Its account could not pay that for a minute.")
+
+    def _goal(self, outlook: Outlook) -> None:
+        info, goal = self._info, self._info.goal
+        assert goal
+        at_limit = info.bid >= (info.max_bid or 0)
+        limit = " The bid is at its limit." if at_limit else ""
+        if goal.deadline is None:
+            price = (
+                "" if goal.max_price is None else f" at up to {format_credits(goal.max_price)} a core-hour"
+            )
+            self._say(f"The broker bids to hold {format_cores(goal.share or 0)}{price}.{limit}")
+            return
+        time_s = goal.deadline - outlook.now
+        if time_s <= 0:
+            effort = (
+                "its normal pace" if MeetDeadline(goal.deadline).has_given_up(outlook) else "for full speed"
+            )
+            self._say(f"Its deadline passed {format_duration(-time_s)} ago, so the broker bids {effort}.")
+            return
+        due = f"Its deadline is in {format_duration(time_s)}"
+        if outlook.estimate_s is None:
+            self._say(
+                f"{due}, but the broker can only guess its work: give --time, or report progress.{limit}"
+            )
+            return
+        work_s = max(0, outlook.estimate_s - outlook.done_s)
+        due += f", with about {format_duration(work_s)} of work left at full speed"
+        speed = outlook.cores_for(info.max_bid or 0) / outlook.usable_cores
+        if work_s > time_s:
+            self._say(f"{due}, so it cannot be met.")
+        elif work_s > time_s * speed:
+            self._say(
+                f"{due}. At its limit of {format_credits(info.max_bid or 0)} credits/h it would be late."
+            )
+        else:
+            self._say(f"{due}. The broker buys just the speed that this needs, which costs least.")

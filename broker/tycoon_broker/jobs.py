@@ -1,0 +1,194 @@
+"""A job as the broker holds it: one record, a table of tasks, and the attempts that are at hosts."""
+
+import math
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tycoon_broker.books import Family
+from tycoon_broker.lines import Lines
+from tycoon_broker.matching import Shape
+from tycoon_broker.tasks import TaskTable
+from tycoon_core.dependencies import Condition
+from tycoon_core.messages import link
+from tycoon_core.messages.jobs import Needs, State, TaskCounts
+from tycoon_core.messages.link import Status, Terms
+from tycoon_core.ranges import parse_array
+from tycoon_core.selectors import parse_spread
+from tycoon_core.service.tasks import Changes
+
+
+class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where and how often a job's tasks may run. `array` is None for a plain job."""
+
+    require: str = ""
+    prefer: str = ""
+    tolerate: str = ""
+    spread: str = ""
+    array: str | None = None
+    throttle: int | None = None
+    max_failures: int | None = None
+    retries: int = 0
+
+    def shape(self, owner: str, size: Needs | Terms, declined_by: frozenset[str] = frozenset()) -> Shape:
+        label = parse_spread(self.spread).key if self.spread else ""
+        owner = owner if self.tolerate else ""  # So that most shapes are shared between accounts.
+        return Shape(size.cpus, size.mem_bytes, self.require, self.tolerate, owner, label, declined_by)
+
+    def width(self, tasks: int, cpus: float, suited_cores: int) -> int:
+        """How many tasks could run at full speed at once."""
+        return max(1, min(tasks, self.throttle or tasks, math.ceil(suited_cores / cpus)))
+
+
+class Attempt(msgspec.Struct, omit_defaults=True):
+    """One try at the task in `position`. `epoch` is the host's when the attempt was sent there."""
+
+    job: int
+    serial: int
+    position: int
+    number: int
+    host: str
+    epoch: str
+    status: Status
+    allowance_micros: int | None = None
+    evicted: bool = False
+    line: bytes | None = None
+
+    @property
+    def key(self) -> int:
+        return link.attempt_key(self.job, self.serial)
+
+
+class JobRecord(msgspec.Struct, omit_defaults=True):
+    """`status` holds the totals of the attempts that have ended, and at last the job's outcome.
+
+    `host` is that of a plain job's latest attempt. `declined` holds the hosts that refused, and why.
+    """
+
+    terms: Terms
+    status: Status
+    host: str | None = None
+    declined: dict[str, str] = {}
+    plan: Plan = Plan()
+    after: dict[int, Condition] = {}
+    """The jobs that it waits for and that have not ended yet."""
+    launches: int = 0
+    row: bytes = b""
+    """A plain job's task table. An array's is stored apart."""
+    counts: TaskCounts | None = None
+    """Set when an array ends."""
+    last_failure: tuple[int, Status] | None = None
+    """The task and the status of the latest attempt that failed."""
+    succeeded_work_s: float = 0.0
+    written_off_micros: int = 0
+    """Allowances of attempts that were lost, which their hosts may yet have spent."""
+
+
+@dataclass(slots=True)
+class Presence:
+    """A job at one host: its attempts there, and the part of its bid that each one bids."""
+
+    portion: float
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    revision: int = 0
+    """The latest bid that the host has confirmed."""
+
+
+@dataclass(eq=False, slots=True)
+class LiveJob:
+    record: JobRecord
+    tasks: TaskTable
+    payload: bytes | None = None
+    """Encoded, which takes a fraction of the memory; None once no attempt can need it."""
+    lines: Lines | None = None
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    """By position."""
+    hosts: dict[str, Presence] = field(default_factory=dict)
+    allowed_micros: int = 0
+    changes: Changes = field(default_factory=Changes)
+
+    @property
+    def id(self) -> int:
+        return self.record.terms.id
+
+    @property
+    def is_array(self) -> bool:
+        return self.record.plan.array is not None
+
+    @property
+    def finished(self) -> bool:
+        return self.record.status.finished
+
+    @property
+    def state(self) -> State:
+        if self.finished:
+            return self.record.status.state
+        if self.is_array:
+            return "running" if self.attempts and self.record.status.started_at else "pending"
+        return self.attempts[0].status.state if self.attempts else "pending"
+
+    @property
+    def halted(self) -> bool:
+        """It starts no more tasks."""
+        most = self.record.plan.max_failures
+        return self.record.terms.cancel or (most is not None and self.tasks.count("failed") >= most)
+
+    @property
+    def waits_for_host(self) -> bool:
+        return bool(self.tasks.count("pending")) and not (self.finished or self.halted or self.record.after)
+
+    @property
+    def throttled(self) -> bool:
+        return len(self.attempts) >= (self.record.plan.throttle or math.inf)
+
+    @property
+    def shape(self) -> Shape:
+        record = self.record
+        return record.plan.shape(record.terms.owner, record.terms, frozenset(record.declined))
+
+    @property
+    def family(self) -> Family | None:
+        """An array spreads its own tasks. Plain jobs spread among their owner's jobs of the same name."""
+        terms, spread = self.record.terms, self.record.plan.spread
+        members = terms.id if self.is_array else (terms.owner, terms.name)
+        return Family(members, parse_spread(spread).key) if spread else None
+
+    @property
+    def unallowed_micros(self) -> float:
+        """The part of the budget that no attempt has spent or may spend."""
+        record = self.record
+        if record.terms.budget_micros is None:
+            return math.inf
+        used = record.status.spent_micros + record.written_off_micros + self.allowed_micros
+        return max(0, record.terms.budget_micros - used)
+
+    def task_id(self, position: int) -> int | None:
+        array = self.record.plan.array
+        return None if array is None else parse_array(array)[position]
+
+    def line(self, position: int) -> bytes | None:
+        return self.lines[self.task_id(position) or 0] if self.lines else None
+
+    def may_retry(self, attempt: Attempt) -> bool:
+        return not self.halted and self.tasks.failures(attempt.position) < self.record.plan.retries
+
+    def add(self, attempt: Attempt) -> None:
+        self.attempts[attempt.position] = attempt
+        presence = self.hosts.setdefault(attempt.host, Presence(portion=0.0))
+        presence.attempts[attempt.key] = attempt
+        self.allowed_micros += attempt.allowance_micros or 0
+
+    def remove(self, attempt: Attempt) -> None:
+        del self.attempts[attempt.position], self.hosts[attempt.host].attempts[attempt.key]
+        if not self.hosts[attempt.host].attempts:
+            del self.hosts[attempt.host]
+        self.allowed_micros -= attempt.allowance_micros or 0
+
+
+def task_table(record: JobRecord, rows: bytes | None = None) -> TaskTable:
+    if record.plan.array is None:
+        tasks = TaskTable(1, record.row)
+        if record.host and not record.row:  # It ended before jobs had task tables.
+            tasks.end(tasks.start(), record.status.state, retries=0)
+        return tasks
+    return TaskTable(len(parse_array(record.plan.array)), rows or b"")

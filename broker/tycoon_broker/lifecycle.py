@@ -1,0 +1,220 @@
+"""A job's way from the queue to its end: attempts, retries, and the jobs that wait for it.
+
+An attempt is sent to a host only once that choice is on disk, and sent again only to the same host in the
+same epoch, where a repeat is ignored. A task is pending again only when its attempt has ended or been given
+up. That is why no task runs twice unless its owner asked for retries.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+
+import msgspec
+
+from tycoon_broker import endings
+from tycoon_broker.bids import Bids, Link
+from tycoon_broker.books import Books, HostBook, Stake
+from tycoon_broker.jobs import Attempt, LiveJob
+from tycoon_broker.placement import Kind, Queue
+from tycoon_broker.records import Records
+from tycoon_core.dependencies import is_met
+from tycoon_core.messages import link
+from tycoon_core.messages.link import Status
+from tycoon_core.messages.settlement import Standing
+from tycoon_core.selectors import parse_spread
+
+_PASS_STARTS = 500
+"""The rest follow after the next sync, so that a large array does not keep other requests waiting."""
+
+
+def kind_of(job: LiveJob) -> Kind:
+    terms, plan, bid = job.record.terms, job.record.plan, job.record.terms.bid
+    alike = (terms.owner, bid.urgency, bid.rate_micros, not job.unallowed_micros)
+    return Kind(
+        job.shape,
+        bidder=job.id if job.is_array or bid.goal else alike,
+        prefer=plan.prefer,
+        family=job.family,
+        most_together=parse_spread(plan.spread).most if plan.spread else 0,
+        array=job.id if job.is_array else None,
+    )
+
+
+class Lifecycle:
+    """Handlers make their changes, `touch` the jobs, and end with `schedule`."""
+
+    def __init__(
+        self, records: Records, standing: Callable[[str], Standing], clock: Callable[[], float]
+    ) -> None:
+        self.records = records
+        self.clock = clock
+        self.books = Books()
+        self.queue = Queue(self.books)
+        self.links: dict[str, Link] = {}
+        self.bids = Bids(records, self.books, self.queue.matcher, self.links, standing)
+        self.placed: dict[int, LiveJob] = {}
+        """The jobs that have an attempt at a host."""
+        self._touched: dict[LiveJob, None] = {}
+        self._dependents: defaultdict[int, list[LiveJob]] = defaultdict(list)
+
+    def resume(self, job: LiveJob) -> None:
+        """Take up a job as it was stored. Its hosts say what it bids when they connect."""
+        for attempt in job.attempts.values():
+            job.hosts[attempt.host].portion = 1 / len(job.attempts)
+            self._stake(job, attempt, 0)
+        self.admit(job)
+
+    def admit(self, job: LiveJob) -> None:
+        for job_id in job.record.after:
+            self._dependents[job_id].append(job)
+        self._requeue(job)
+
+    def touch(self, job: LiveJob) -> None:
+        self._touched[job] = None
+
+    def schedule(self) -> None:
+        """End the touched jobs that are over, start what can start, and store every job that has changed."""
+        changed: dict[LiveJob, None] = {}
+        while self._touched:
+            job, _ = self._touched.popitem()
+            if job.finished:
+                continue
+            changed[job] = None
+            self._requeue(job)
+            if not job.attempts and (job.halted or not job.tasks.unfinished):
+                self.finish(job, endings.outcome(job))
+        starts = 0
+        for job_id, book, bid_micros in islice(self.queue.place(self.bids.next_bid), _PASS_STARTS):
+            job, starts = self.records.live[job_id], starts + 1
+            self._start(job, book, bid_micros)
+            changed[job] = None
+        for job in changed:
+            if not job.finished:
+                self.bids.repace(job)
+                self.records.save(job)
+        if starts == _PASS_STARTS:
+            self.records.store.then(self.schedule)
+
+    def _requeue(self, job: LiveJob) -> None:
+        if job.waits_for_host:
+            self.queue.put(job.id, kind_of(job))
+        else:
+            self.queue.discard(job.id)
+
+    def _start(self, job: LiveJob, book: HostBook, bid_micros: float) -> None:
+        record, allowance = job.record, self.bids.first_allowance(job)
+        position = job.tasks.start()
+        number, epoch = job.tasks.attempt(position), book.offer.epoch
+        attempt = Attempt(job.id, record.launches, position, number, book.name, epoch, Status(), allowance)
+        attempt.line, record.launches = job.line(position), record.launches + 1
+        job.add(attempt)
+        if not job.is_array:
+            record.host, job.hosts[book.name].portion = book.name, 1.0
+        self._stake(job, attempt, bid_micros)
+        if not job.waits_for_host:
+            self.queue.discard(job.id)
+        self.records.save_tasks(job, position)
+        self.records.save_attempt(attempt)
+        self.assign(job, attempt)
+
+    def _stake(self, job: LiveJob, attempt: Attempt, bid_micros: float) -> None:
+        self.placed[job.id] = job
+        stake = Stake(job.id, bid_micros, job.record.terms.cpus, job.family)
+        self.books.put(self.books.hosts[attempt.host], attempt.key, stake)
+
+    def assign(self, job: LiveJob, attempt: Attempt) -> None:
+        """Send the attempt to its host once all that has been decided is on disk."""
+        self.records.store.then(partial(self._send, job, attempt, self.links[attempt.host]))
+
+    def _send(self, job: LiveJob, attempt: Attempt, channel: Link) -> None:
+        if job.attempts.get(attempt.position) is not attempt or job.payload is None:
+            return
+        terms = msgspec.structs.replace(
+            job.record.terms,
+            task=job.task_id(attempt.position),
+            attempt=attempt.number,
+            serial=attempt.serial,
+            portion=job.hosts[attempt.host].portion,
+            budget_micros=attempt.allowance_micros,
+            cancel=job.record.terms.cancel or attempt.evicted,
+        )
+        channel.send(link.Assign(terms, msgspec.Raw(job.payload), self.bids.is_solvent(job), attempt.line))
+
+    def stop(self, attempt: Attempt) -> None:
+        if channel := self.links.get(attempt.host):
+            channel.send(link.Stop(attempt.key))
+
+    def take_back(self, job: LiveJob, attempt: Attempt) -> None:
+        """Its host has started nothing."""
+        job.tasks.take_back(attempt.position)
+        job.record.host = None
+        self._close(job, attempt, keep=False)
+
+    def give_up(self, job: LiveJob, attempt: Attempt, detail: str) -> None:
+        """Its host will never say how it ended, or not in time."""
+        if attempt.allowance_micros is not None:
+            job.record.written_off_micros += attempt.allowance_micros - attempt.status.spent_micros
+        if job.record.terms.cancel:
+            attempt.status.finish("cancelled", "cancelled", detail, self.clock())
+        else:
+            attempt.status.finish("failed", "host_lost", detail, self.clock())
+        self.end(job, attempt)
+
+    def end(self, job: LiveJob, attempt: Attempt) -> None:
+        record, status = job.record, attempt.status
+        if attempt.evicted and status.state == "cancelled" and not record.terms.cancel:
+            status.state, status.reason = "failed", "host_lost"
+            status.detail = f"An administrator stopped all jobs on {attempt.host}."
+        state = job.tasks.end(attempt.position, status.state, 0 if job.halted else record.plan.retries)
+        total = link.add_up(record.status, [status])
+        record.status.spent_micros, record.status.cpu_s = total.spent_micros, total.cpu_s
+        record.status.work_s = total.work_s
+        if state == "succeeded":
+            record.succeeded_work_s += status.work_s
+        if not job.is_array and state != "pending":
+            self.finish(job, status, attempt)
+            return
+        if status.state == "failed" and (state == "failed" or not job.tasks.count("failed")):
+            record.last_failure = (job.task_id(attempt.position) or 0, status)
+        self._close(job, attempt, keep=True)
+
+    def _close(self, job: LiveJob, attempt: Attempt, *, keep: bool) -> None:
+        job.remove(attempt)
+        if not job.attempts:
+            del self.placed[job.id]
+        self.books.remove(self.books.hosts[attempt.host], attempt.key)
+        self.records.save_tasks(job, attempt.position)
+        self.records.close_attempt(attempt, keep=keep)
+        self.touch(job)
+
+    def finish(self, job: LiveJob, outcome: Status, last: Attempt | None = None) -> None:
+        """End a job that has no attempt under way, or just its `last` one."""
+        if last:
+            self._close(job, last, keep=job.record.plan.retries > 0)
+        # A line rather than recursion, since a failure can run down a chain of any length.
+        ended = [(job, outcome)]
+        while ended:
+            job, outcome = ended.pop()
+            if job.finished:
+                continue
+            self._conclude(job, outcome)
+            for dependent in self._dependents.pop(job.id, ()):
+                if refusal := self.judge_dependency(dependent, job):
+                    ended.append((dependent, refusal))
+
+    def judge_dependency(self, dependent: LiveJob, ended: LiveJob) -> Status | None:
+        """Strike a job that has ended from those that `dependent` waits for. Returns its end, if it must."""
+        self.touch(dependent)
+        condition = dependent.record.after.pop(ended.id, "any")
+        return None if is_met(condition, ended.state) else endings.unmet(ended)
+
+    def _conclude(self, job: LiveJob, outcome: Status) -> None:
+        record, status = job.record, job.record.status
+        status.finish(outcome.state, outcome.reason, outcome.detail, outcome.ended_at or self.clock())
+        status.exit_code, status.pid, status.progress = outcome.exit_code, outcome.pid, outcome.progress
+        status.output_bytes, record.after, record.last_failure = outcome.output_bytes, {}, None
+        if job.is_array:
+            record.counts = job.tasks.counts(job_finished=True)
+        self.queue.discard(job.id)
+        self.records.close(job)

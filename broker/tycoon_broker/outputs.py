@@ -1,0 +1,125 @@
+"""A job's output as one sequence of pages, though it lies in a file for each attempt, on many hosts."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import islice
+
+import msgspec
+
+from tycoon_broker.jobs import Attempt, LiveJob
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.views import position_of
+from tycoon_core.errors import NotFound
+from tycoon_core.messages.jobs import OutputPage, OutputQuery
+
+_PAGE_BYTES = 1 << 20
+_PAGE_ATTEMPTS = 512
+_PAGE_READS = 32
+Step = tuple[int, int]
+"""A task's position and an attempt's number. The attempt may be yet to come."""
+
+
+class Outputs:
+    def __init__(
+        self, life: Lifecycle, read: Callable[[str, int, OutputQuery], Awaitable[OutputPage]]
+    ) -> None:
+        """`read` asks a host for a page of one attempt's output."""
+        self._life = life
+        self._read = read
+
+    async def page(self, job: LiveJob, query: OutputQuery) -> OutputPage:
+        if not (steps := list(islice(_steps(job, query), _PAGE_ATTEMPTS))):
+            return OutputPage([], query.offset, more=False, finished=True, cursor=query.cursor)
+        attempts = await self._life.records.attempts(job, steps)
+        if not query.offset and (whole := self._small_and_ended(attempts[:-1])):
+            reads = (self._read_attempt(job, each) for each in whole if each and each.status.output_bytes)
+            pieces = [piece for page in await asyncio.gather(*reads) for piece in page.pieces]
+            return OutputPage(pieces, 0, more=True, finished=False, cursor=_cursor(steps[len(whole)]))
+        return await self._page_of_one(job, query, steps[0], attempts[0])
+
+    def _small_and_ended(self, attempts: list[Attempt | None]) -> list[Attempt | None]:
+        """The first few attempts whose output can be had whole, all at once."""
+        size = reads = 0
+        for count, attempt in enumerate(attempts):
+            if attempt and not self._went_with_host(attempt):
+                if attempt.status.output_bytes is None:
+                    return attempts[:count]
+                size, reads = size + attempt.status.output_bytes, reads + bool(attempt.status.output_bytes)
+                if size >= _PAGE_BYTES or reads > _PAGE_READS:
+                    return attempts[:count]
+        return attempts
+
+    def _went_with_host(self, attempt: Attempt) -> bool:
+        status = attempt.status
+        return status.finished and status.output_bytes is None and attempt.host not in self._life.links
+
+    async def _page_of_one(
+        self, job: LiveJob, query: OutputQuery, step: Step, attempt: Attempt | None
+    ) -> OutputPage:
+        query = msgspec.structs.replace(query, cursor=_cursor(step))
+        if query.wait_s and not self._is_readable(job, step):
+            await job.changes.until(lambda: self._is_readable(job, step), query.wait_s)
+            if self._is_readable(job, step):  # One call waits once.
+                return await self.page(job, msgspec.structs.replace(query, wait_s=0))
+            return OutputPage([], query.offset, more=False, finished=False, cursor=query.cursor)
+        if attempt is None or attempt.status.state == "pending":
+            page = OutputPage([], query.offset, more=False, finished=job.finished)
+        elif query.follow and self._went_with_host(attempt):
+            page = OutputPage([], query.offset, more=False, finished=True)
+        else:
+            page = await self._read_attempt(job, attempt, query.offset, query.wait_s)
+        page.cursor = query.cursor
+        if page.finished and attempt and (job.is_array or job.record.plan.retries):
+            # The host knows first that an attempt has ended, but only the broker what comes next.
+            page.finished = await job.changes.until(lambda: attempt.status.finished, query.wait_s)
+        if not page.more and (page.finished or not query.follow):
+            if following := next((each for each in _steps(job, query) if each != step), None):
+                return OutputPage(page.pieces, 0, more=True, finished=False, cursor=_cursor(following))
+            page.finished &= query.follow or job.finished or not (job.is_array or job.record.plan.retries)
+        return page
+
+    def _is_readable(self, job: LiveJob, step: Step) -> bool:
+        position, number = step
+        attempt = job.attempts.get(position)
+        if attempt and attempt.number == number:
+            return attempt.status.state != "pending" and attempt.host in self._life.links
+        return 0 < number <= job.tasks.attempt(position) or not _may_run(job, position)
+
+    async def _read_attempt(
+        self, job: LiveJob, attempt: Attempt, offset: int = 0, wait_s: float = 0
+    ) -> OutputPage:
+        if attempt.status.output_bytes == 0:
+            return OutputPage([], offset, more=False, finished=True)
+        query = OutputQuery(offset, wait_s, task=job.task_id(attempt.position), attempt=attempt.number)
+        return await self._read(attempt.host, job.id, query)
+
+
+def _cursor(step: Step) -> str:
+    return f"{step[0]}.{step[1]}"
+
+
+def _may_run(job: LiveJob, position: int) -> bool:
+    return not job.finished and job.tasks.state(position) in ("pending", "running")
+
+
+def _steps(job: LiveJob, query: OutputQuery) -> Iterator[Step]:
+    """What is left to read. When following, it stops at the first task that is not over."""
+    tasks = job.tasks
+    if query.task is None:
+        first, last = 0, min(tasks.total - 1, tasks.reached)
+    else:
+        first = last = position_of(job, query.task)
+    if first == last and (query.attempt or 0) > (tried := tasks.attempt(first)) and not _may_run(job, first):
+        raise NotFound(f"There is no attempt {query.attempt}; the last was {tried}.", code="unknown_attempt")
+    start, resumed = map(int, query.cursor.split(".")) if query.cursor else (first, 0)
+    for position in range(max(first, start), last + 1):
+        latest, number = tasks.attempt(position), resumed if position == start else 0
+        unfinished = _may_run(job, position)
+        if query.attempt or not query.follow:
+            if (number := query.attempt or number or latest or 1) <= latest or unfinished:
+                yield position, number
+        else:
+            to_come = unfinished and tasks.state(position) == "pending"
+            yield from ((position, each) for each in range(number or 1, latest + 1 + to_come))
+        if query.follow and unfinished and not (query.attempt and query.attempt < latest):
+            return

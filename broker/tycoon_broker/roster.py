@@ -1,0 +1,195 @@
+"""What the broker does about each host's comings, goings and reports. No handler awaits.
+
+A host's entry is soft state. It leaves the market the moment that its link drops, and is forgotten once it
+has been silent for the timeout and has no attempt left. A host that returns says all it knows, and that is
+reconciled with what the broker wants.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from tycoon_broker import endings
+from tycoon_broker.bids import Link
+from tycoon_broker.books import HostBook, HostRules
+from tycoon_broker.jobs import Attempt, LiveJob
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_core.errors import NotFound
+from tycoon_core.messages import link
+from tycoon_core.messages.hosts import HostChange, check_labels
+from tycoon_core.units import format_duration
+
+TIMEOUT_S = 600
+LAST_ATTEMPT_TIMEOUT_S = 7 * 86400
+"""A job may well be running still, so one that cannot be tried again waits much longer for its host."""
+
+
+class Roster:
+    def __init__(self, life: Lifecycle, timer: Callable[[], float], timeout_s: float | None = None) -> None:
+        """`timer` never jumps, and `timeout_s` replaces both default timeouts."""
+        self._life, self._records, self._books = life, life.records, life.books
+        self._timer = timer
+        self._timeout_s = timeout_s or TIMEOUT_S
+        self._last_timeout_s = timeout_s or LAST_ATTEMPT_TIMEOUT_S
+        # Time in which the broker itself was away is not held against a host.
+        self._silent_since = dict.fromkeys(self._records.offers, timer())
+        for name, offer in self._records.offers.items():
+            self._books.describe(name, offer, self._rules(name))
+
+    def find(self, host: str) -> HostBook:
+        if book := self._books.hosts.get(host):
+            return book
+        raise NotFound(f"There is no host {host!r}.", "`tycoon hosts` lists them.", code="unknown_host")
+
+    def silent_for_s(self, host: str) -> float | None:
+        return self._timer() - self._silent_since[host] if host in self._silent_since else None
+
+    def patience_s(self, job: LiveJob, attempt: Attempt) -> float:
+        """How long a host may be silent before this attempt is given up."""
+        return self._timeout_s if job.may_retry(attempt) or job.record.terms.cancel else self._last_timeout_s
+
+    def attempts_at(self, host: str) -> list[tuple[LiveJob, Attempt]]:
+        return [self._attempt(host, key) for key in self._books.hosts[host].stakes]
+
+    def _attempt(self, host: str, key: int) -> tuple[LiveJob, Attempt]:
+        job = self._records.live[self._books.hosts[host].stakes[key].job]
+        return job, job.hosts[host].attempts[key]
+
+    def _rules(self, host: str) -> HostRules:
+        return self._records.rules.get(host) or HostRules()
+
+    def on_hello(self, host: str, hello: link.Hello, channel: Link) -> None:
+        life = self._life
+        if older := life.links.get(host):
+            older.close()
+        life.links[host] = channel
+        self._silent_since.pop(host, None)
+        self._books.set_up(self._books.describe(host, hello.offer, self._rules(host)), True)
+        self._records.save_offer(host, hello.offer)
+        for report in hello.reports:
+            self._take_report(host, report)
+        known = {report.key for report in hello.reports}
+        for job, attempt in self.attempts_at(host):
+            if attempt.key in known:
+                life.bids.send_allowance(attempt)
+                if job.record.terms.cancel or attempt.evicted:
+                    life.stop(attempt)
+            elif attempt.epoch == hello.offer.epoch and attempt.status.state == "pending":
+                life.assign(job, attempt)
+            else:
+                life.give_up(job, attempt, f"{host} restarted and has no trace of the job.")
+        for job in dict.fromkeys(job for job, _ in self.attempts_at(host)):
+            life.bids.amend(job, host)
+        life.schedule()
+
+    def on_disconnect(self, host: str, channel: Link) -> None:
+        if self._life.links.get(host) is channel:
+            del self._life.links[host]
+            self._silent_since[host] = self._timer()
+            self._books.set_up(self._books.hosts[host], False)
+            for job, _ in self.attempts_at(host):
+                job.changes.notify()
+
+    def on_reports(self, host: str, message: link.Reports) -> None:
+        self._books.hosts[host].price_micros, before = message.price_micros, self._books.clock
+        changed = [self._take_report(host, report) for report in message.reports]
+        if any(changed) or self._books.clock != before:
+            self._life.schedule()
+
+    def on_declined(self, host: str, message: link.Declined) -> None:
+        if message.key not in self._books.hosts[host].stakes:
+            return
+        job, attempt = self._attempt(host, message.key)
+        job.record.declined[host] = message.detail
+        self._life.take_back(job, attempt)
+        has_hope = job.payload and self._life.queue.matcher.matches(job.shape).cores
+        if not (has_hope or job.halted or job.attempts):
+            self._life.finish(job, endings.declined(message.detail))
+        self._life.schedule()
+
+    def on_change(self, host: str, change: HostChange) -> None:
+        book, rules = self.find(host), self._rules(host)
+        changed = {name.lower() for name in change.labels or ()}
+        labels = {name: value for name, value in rules.labels.items() if name.lower() not in changed}
+        labels |= change.labels or {}
+        check_labels({name: value or "x" for name, value in labels.items()})
+        draining = rules.draining if change.draining is None else change.draining
+        rules = msgspec.structs.replace(rules, draining=draining, labels=labels)
+        if change.dedicated is not None:
+            rules = msgspec.structs.replace(rules, dedicated=change.dedicated, allowed=change.allowed or [])
+        self._records.save_rules(host, rules)
+        self._books.describe(host, book.offer, rules)
+        for job, attempt in self.attempts_at(host) if change.evict else ():
+            attempt.evicted = True
+            if book.up:
+                self._records.save_attempt(attempt)
+                self._life.stop(attempt)
+            else:
+                self._life.give_up(job, attempt, f"An administrator gave up on {host}, which was silent.")
+        self._life.schedule()
+
+    def on_revoked(self, host: str) -> None:
+        if channel := self._life.links.get(host):
+            channel.close()
+            self.on_disconnect(host, channel)
+        for job, attempt in self.attempts_at(host):
+            self._life.give_up(job, attempt, f"{host} was removed from the cluster.")
+        self._forget(host)
+        self._records.save_rules(host, HostRules())
+        self._life.schedule()
+
+    def sweep(self) -> bool:
+        """Give up the attempts and entries of hosts that are long silent. If it says so, `schedule` next."""
+        swept = False
+        for host in list(self._silent_since):
+            if (silent_s := self.silent_for_s(host) or 0) < self._timeout_s:
+                continue
+            for job, attempt in self.attempts_at(host):
+                if silent_s >= self.patience_s(job, attempt):
+                    self._life.give_up(job, attempt, f"{host} was silent for {format_duration(silent_s)}.")
+                    swept = True
+            if not self._books.hosts[host].stakes:
+                self._forget(host)
+        return swept
+
+    def _forget(self, host: str) -> None:
+        del self._silent_since[host]
+        self._books.drop(self._books.hosts[host])
+        self._records.save_offer(host, None)
+
+    def _take_report(self, host: str, report: link.Report) -> bool:
+        """Whether the job's record has changed."""
+        life, book, status = self._life, self._books.hosts[host], report.status
+        channel = life.links[host]
+        forget = partial(channel.send, link.Forget(report.key))
+        if report.key not in book.stakes:
+            if status.finished:
+                self._records.store.then(forget)
+            else:
+                channel.send(link.Stop(report.key))
+            return False
+        job, attempt = self._attempt(host, report.key)
+        record, moved_on = job.record, status.state != attempt.status.state
+        attempt.status, job.hosts[host].revision = status, report.bid.revision
+        if touched := record.terms.adopt(report.bid):
+            life.bids.amend_all(job)
+        if status.started_at and not record.status.started_at:
+            record.status.started_at, touched = status.started_at, True
+        if status.finished:
+            life.end(job, attempt)
+            self._records.store.then(forget)
+            return True
+        stake = book.stakes[report.key]._replace(
+            bid_micros=status.funded_micros, wanted_cores=status.wanted_cores
+        )
+        self._books.put(book, report.key, stake)
+        life.bids.top_up(job, attempt)
+        if moved_on:
+            self._records.save_attempt(attempt)
+            if not job.is_array and not job.may_retry(attempt):
+                self._records.drop_payload(job)
+        if touched:
+            life.touch(job)
+        job.changes.notify()
+        return touched

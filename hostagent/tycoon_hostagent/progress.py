@@ -1,0 +1,83 @@
+"""The file to which a job may write how far it has got, one for each slot.
+
+Anyone who knows a file's name can write to it, and only its job is told the name. Nobody but the agent can
+list the folder or put anything else in a file's place, so the agent never follows a user's link.
+"""
+
+import contextlib
+import hmac
+import os
+import shutil
+import stat
+import tempfile
+
+from tycoon_core.messages.link import Status
+from tycoon_core.progress import parse_progress
+
+_TAIL_BYTES = 256
+
+
+class ProgressFiles:
+    def __init__(self, earlier_folder: str, secret: bytes) -> None:
+        self._secret = secret
+        self._first: dict[str, tuple[float, float]] = {}
+        self.folder = earlier_folder
+        if not self._owns_folder():
+            self.folder = tempfile.mkdtemp(prefix="tycoon-progress-", dir="/tmp")
+            os.chmod(self.folder, 0o711)
+        # Held open, so that a folder which someone makes after a cleaner has removed ours is never used.
+        self._folder = os.open(self.folder, os.O_PATH)
+
+    def _owns_folder(self) -> bool:
+        try:
+            found = os.lstat(self.folder)
+        except OSError:
+            return False
+        return found.st_uid == os.geteuid() and found.st_mode == stat.S_IFDIR | 0o711
+
+    def _name(self, slot: str) -> str:
+        return hmac.digest(self._secret, slot.encode(), "sha256")[:12].hex()
+
+    def create(self, slot: str) -> str:
+        """The path to give the job. If there can be no file, its reports go nowhere and do not fail."""
+        name = self._name(slot)
+        try:
+            descriptor = os.open(name, os.O_WRONLY | os.O_CREAT, dir_fd=self._folder)
+        except OSError:
+            return os.devnull
+        os.fchmod(descriptor, 0o622)
+        os.close(descriptor)
+        return f"{self.folder}/{name}"
+
+    def update(self, slot: str, status: Status, *, from_scratch: bool) -> None:
+        """Take a new report into `status`. A later attempt may resume from a checkpoint, not from 0."""
+        progress = self._read(slot)
+        if progress is None or progress == status.progress:
+            return
+        status.progress = progress
+        first_s, first = self._first.setdefault(slot, (status.work_s, progress))
+        if progress <= first:
+            first_s, first = 0, 0 if from_scratch else progress
+        if progress > first:
+            pace_s = (status.work_s - first_s) / (progress - first)
+            status.estimate_s = status.work_s + (1 - progress) * pace_s
+
+    def _read(self, slot: str) -> float | None:
+        try:
+            descriptor = os.open(self._name(slot), os.O_RDONLY, dir_fd=self._folder)
+        except OSError:
+            return None
+        try:
+            tail = os.pread(descriptor, _TAIL_BYTES, max(0, os.fstat(descriptor).st_size - _TAIL_BYTES))
+        finally:
+            os.close(descriptor)
+        return parse_progress(tail.decode(errors="replace"))
+
+    def remove(self, slot: str) -> None:
+        self._first.pop(slot, None)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._name(slot), dir_fd=self._folder)
+
+    def remove_all(self) -> None:
+        if self._owns_folder():
+            shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,159 @@
+"""The broker's real decision code, with no socket, disk or clock: for seeded tests and for benchmarks."""
+
+from tycoon_broker import views
+from tycoon_broker.dispatcher import Dispatcher
+from tycoon_broker.explain import explain
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.matching import misfits
+from tycoon_broker.prospects import least_bid, prospect, reaches
+from tycoon_broker.records import Records
+from tycoon_broker.roster import Roster
+from tycoon_core import market
+from tycoon_core.dependencies import parse_dependencies
+from tycoon_core.messages import link
+from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.jobs import JobSpec
+from tycoon_core.messages.settlement import Standing
+from tycoon_core.money import HOUR_S, MICROS
+
+GIB = 1 << 30
+
+
+class SlowStore:
+    """Keeps nothing, and holds follow-ups back until `sync`, as a disk would."""
+
+    def __init__(self):
+        self.follow_ups = []
+        self.then = self.follow_ups.append
+
+    def write(self, *words):
+        pass
+
+    def sync(self):
+        while self.follow_ups:
+            self.follow_ups.pop(0)()
+
+
+class Host:
+    """The far end of a host's link. It keeps the terms of what it was sent, as an agent does."""
+
+    def __init__(self, name, cores):
+        self.name, self.cores, self.sent, self.closed = name, cores, [], False
+        self.terms, self.spent = {}, {}
+
+    def send(self, message):
+        self.sent.append(message)
+        match message:
+            case link.Assign():
+                self.terms[message.terms.key] = message.terms
+                self.spent[message.terms.key] = 0
+            case link.Allow() if message.key in self.terms:
+                self.terms[message.key].budget_micros = message.budget_micros
+            case link.Amend():
+                for terms in (terms for terms in self.terms.values() if terms.id == message.id):
+                    terms.bid, terms.pace_micros = message.bid, message.pace_micros
+                    terms.steered_micros, terms.portion = message.steered_micros, message.portion
+
+    def close(self):
+        self.closed = True
+
+    def of(self, kind):
+        return [message for message in self.sent if isinstance(message, kind)]
+
+    @property
+    def assigned(self):
+        return [message.terms.id for message in self.of(link.Assign)]
+
+    def run(self, seconds=0):
+        """Clear the auction among busy jobs, charge them for this long, and report."""
+        bids = [
+            terms.rate_micros * terms.portion * (self.spent[key] != terms.budget_micros)
+            for key, terms in self.terms.items()
+        ]
+        price, shares = market.clear(self.cores, bids, [terms.cpus for terms in self.terms.values()])
+        reports = []
+        for (key, terms), bid, cores in zip(self.terms.items(), bids, shares, strict=True):
+            self.spent[key] += int(price * cores * seconds / HOUR_S)
+            if terms.budget_micros is not None:
+                self.spent[key] = min(self.spent[key], terms.budget_micros)
+            status = link.Status(
+                state="running", started_at=1, spent_micros=self.spent[key], funded_micros=bid
+            )
+            status.wanted_cores, status.paid_cores, status.measured_cores = terms.cpus, cores, cores
+            reports.append(link.Report(key, terms.bid, status))
+        return link.Reports(price, reports)
+
+    def end(self, key, state="succeeded"):
+        code = 0 if state == "succeeded" else 1
+        status = link.Status(state=state, started_at=1, exit_code=code, spent_micros=self.spent.pop(key))
+        return link.Reports(0, [link.Report(key, self.terms.pop(key).bid, status)])
+
+
+class Lab:
+    def __init__(self):
+        self.now, self.store, self.hosts, self.jobs = 100.0, SlowStore(), {}, {}
+        self.standing = Standing(2400 * MICROS, 2400 * MICROS, 100 * MICROS)
+        self.records = Records(self.store)
+        self.life = Lifecycle(self.records, lambda owner: self.standing, lambda: self.now)
+        self.roster = Roster(self.life, lambda: self.now)
+        self.broker = Dispatcher(self.life, self.roster)
+
+    def connect(self, name, *reports, epoch="first", cores=1, mem_gib=1, labels=None, **offered):
+        host = self.hosts[name] = Host(name, cores)
+        offer = link.Offer(epoch, "", "", cores, mem_gib * GIB, labels or {}, **offered)
+        self.roster.on_hello(name, link.Hello(offer, list(reports)), host)
+        self.store.sync()
+        return host
+
+    def submit(self, owner="ada", **options):
+        spec = JobSpec(command=["true"], **options)
+        awaited = [self.jobs[job_id] for job_id in parse_dependencies(spec.after)]
+        job_id = self.broker.on_submit(owner, spec, None, awaited)
+        job = self.jobs[job_id] = self.records.live[job_id]
+        self.store.sync()
+        return job
+
+    def decline(self, host):
+        key = self.hosts[host].of(link.Assign)[-1].terms.key
+        self.roster.on_declined(host, link.Declined(key, f"No such Unix user on {host}."))
+        self.store.sync()
+
+    def hear(self, host, reports):
+        self.roster.on_reports(host.name, reports)
+        self.store.sync()
+
+    def run(self, seconds=0):
+        for host in self.hosts.values():
+            if self.life.links.get(host.name) is host:
+                self.hear(host, host.run(seconds))
+
+    def end(self, job, state="succeeded"):
+        """End the job's oldest attempt."""
+        attempt = next(iter(job.attempts.values()))
+        self.hear(host := self.hosts[attempt.host], host.end(attempt.key, state))
+
+    def tick(self, seconds):
+        self.now += seconds
+        self.broker.on_tick()
+        self.store.sync()
+
+    def view(self, job):
+        return views.job_view(self.life, job, Member("root", "admin", b""))
+
+    def why(self, job):
+        return explain(self.life, self.roster, job, self.view(job))
+
+
+def scan_every_host(group, bid_micros):
+    """Stands in for `Group.best_host`, and remembers nothing."""
+    kind, books = group.kind, group._books
+    fits = (
+        prospect(book, bid_micros, kind.shape.cpus, kind.prefer, kind.array)
+        for book in books.hosts.values()
+        if book.open
+        and not any(misfits(book, kind.shape))
+        and not kind.crowds(books, book)
+        and reaches(bid_micros, least_bid(book, kind.shape.cpus, kind.array))
+    )
+    best = min(fits, default=None)
+    return best and books.hosts[best.host]
