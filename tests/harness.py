@@ -54,8 +54,8 @@ def family(pid):
 
 
 def watch_cores(jobs, seconds):
-    """The cores that each job gets from now on, by the CPU clocks of its processes."""
-    families = [family(job.wait(until="started").pid) for job in jobs]
+    """The cores that each job (or pid) gets from now on, by the CPU clocks of its processes."""
+    families = [family(job if isinstance(job, int) else job.wait(until="started").pid) for job in jobs]
 
     def read():
         # The id of a process's CPU clock, as clock_getcpuclockid(3) makes it.

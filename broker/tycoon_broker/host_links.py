@@ -1,6 +1,7 @@
 """The broker's end of each host's WebSocket, and the vouchers that it fetches for hosts."""
 
 import asyncio
+import itertools
 import math
 from collections import Counter
 
@@ -46,7 +47,7 @@ class HostLinks:
         self._transport = transport
         self._tasks = tasks
         self._funding: set[tuple[str, str]] = set()
-        self._announced = link.HostAddresses({})
+        self._announced = link.HostAddresses(life.books.urls)
 
     async def accept(self, call: Call) -> web.StreamResponse:
         socket = web.WebSocketResponse(
@@ -93,19 +94,19 @@ class HostLinks:
         self._dispatcher.on_standings()
 
     async def keep_time(self) -> None:
-        while True:
-            self._broadcast(link.Clock(self._session.now()))
-            # Not at each join, or hosts that all connect at once would each be told of each.
+        for tick in itertools.count(1):
+            await asyncio.sleep(_TICK_S)
+            self._dispatcher.on_tick()
+            # Not at each join, or hosts that all join at once would each be told of each.
             if (addresses := link.HostAddresses(self._life.books.urls)) != self._announced:
                 self._announced = addresses
                 self._broadcast(addresses)
-            for _ in range(_CLOCK_TICKS):
-                await asyncio.sleep(_TICK_S)
-                self._dispatcher.on_tick()
+            if not tick % _CLOCK_TICKS:
+                self._broadcast(link.Clock(self._session.now()))
 
     def _is_member(self, host: str) -> bool:
         member = self._directory.members.get(tokens.host_principal(host))
-        return bool(member and member.public_key)
+        return member is not None and not member.revoked
 
     def _members(self) -> link.Members:
         return link.Members([member for member in self._directory.members.values() if member.role != "host"])

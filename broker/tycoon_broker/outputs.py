@@ -66,6 +66,8 @@ class Outputs:
             page = OutputPage([], query.offset, more=False, finished=job.finished)
         elif query.follow and self._went_with_host(attempt):
             page = OutputPage([], query.offset, more=False, finished=True)
+        elif query.follow and not self._is_readable(job, step):  # Its host is away.
+            page = OutputPage([], query.offset, more=False, finished=False)
         else:
             page = await self._read_attempt(job, attempt, query.offset, query.wait_s)
         page.cursor = query.cursor

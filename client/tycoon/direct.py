@@ -4,7 +4,9 @@ The home keeps the hosts' addresses as last seen, and any host that answers tell
 """
 
 import contextlib
-from collections.abc import Iterable, Mapping
+import math
+import time
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from tycoon.home import Home
@@ -15,6 +17,7 @@ from tycoon_core.files import Document, read_document, write_document
 from tycoon_core.messages.jobs import BidRequest, JobInfo
 
 _TIMEOUT_S = 3
+_FRESH_S = 60
 _SUMMED = ("spent", "paying", "wanted_cores", "paid_cores", "measured_cores", "cpu_s")
 
 
@@ -27,6 +30,7 @@ class DirectLine:
         self._path = home.path / "hosts.json"
         self._session = session
         self._urls: dict[str, str] | None = None
+        self._asked_at = -math.inf
 
     @property
     def urls(self) -> dict[str, str]:
@@ -45,9 +49,11 @@ class DirectLine:
             with contextlib.suppress(OSError):
                 write_document(self._path, KnownHosts(self._urls))
 
-    def learn(self, hosts: Iterable[str]) -> Steps[None]:
-        """Ask the broker where the hosts are, if one of these is new."""
-        if any(host not in self.urls for host in hosts):
+    def learn(self, job: JobInfo, *, is_new: bool) -> Steps[None]:
+        """Ask the broker where the hosts are, if the job is at one that is new here, or may yet go to one."""
+        may_move = is_new and job.host is None and time.monotonic() - self._asked_at > _FRESH_S
+        if may_move or any(host not in self.urls for host in job.hosts):
+            self._asked_at = time.monotonic()
             with contextlib.suppress(Unavailable):
                 self.remember((yield from self._session.call(tokens.BROKER, routes.HOST_ADDRESSES)))
 

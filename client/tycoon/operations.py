@@ -46,11 +46,11 @@ class Operations(HostOperations):
     ) -> Steps[JobInfo]:
         submission.check_options(options, submission.Options)
         spec, key = submission.make_spec(command, options), checked_key(options.get("idempotency_key"))
-        return self._noting_hosts(self.session.call(BROKER, routes.SUBMIT, spec, key=key))
+        return self._noting_hosts(self.session.call(BROKER, routes.SUBMIT, spec, key=key), is_new=True)
 
-    def _noting_hosts(self, call: Steps[JobInfo]) -> Steps[JobInfo]:
+    def _noting_hosts(self, call: Steps[JobInfo], *, is_new: bool = False) -> Steps[JobInfo]:
         info = yield from call
-        yield from self.direct.learn(info.hosts)
+        yield from self.direct.learn(info, is_new=is_new)
         return info
 
     def show(self, job_id: int) -> Steps[JobInfo]:

@@ -153,7 +153,7 @@ class Agent:
                 self._jobs.floor.clear()
             case link.Clock():
                 self._set_clock(message.now)
-            case link.HostAddresses() if message.urls:
+            case link.HostAddresses():
                 self._parts.host.peers = message.urls
                 self._parts.state.save(self._parts.host)
             case link.Members():

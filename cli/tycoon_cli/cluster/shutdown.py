@@ -48,7 +48,7 @@ def cancel_jobs(home: Home, local: Settings) -> int:
     cancelled = 0
     with Client(home=home.path, account=local.admin) as client:
         while jobs := client.jobs(everyone=True, limit=MAX_PAGE, finished=0):
-            for job in sorted(jobs, key=lambda job: job.host is not None):
+            for job in sorted(jobs, key=lambda job: bool(job.hosts)):
                 client.cancel(job.id, wait=False)
             if stuck := [job.id for job in jobs if not client.cancel(job.id).finished]:
                 raise Unavailable(f"Job {stuck[0]} has not stopped yet.", "Try again, or use --keep-jobs.")
@@ -59,7 +59,7 @@ def cancel_jobs(home: Home, local: Settings) -> int:
 def _running_here(home: Home, local: Settings) -> list[int]:
     with Client(home=home.path, account=local.admin) as client:
         jobs = client.jobs(everyone=True, limit=MAX_PAGE, finished=0)
-    return [job.id for job in jobs if job.host == local.host]
+    return [job.id for job in jobs if local.host in job.hosts]
 
 
 def _listed(ids: list[int]) -> str:
@@ -81,7 +81,7 @@ def _vacate(home: Home, local: Settings, here: HostInfo) -> None:
             with processes.exclusively(home):
                 lifecycle.stop(home, ["agent"])
         finally:
-            if here.state == "up":
+            if not here.draining:
                 inquiry.call(BROKER, routes.CHANGE_HOST, HostChange(draining=False), name=here.name)
 
 
