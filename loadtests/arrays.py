@@ -6,6 +6,7 @@ python loadtests/arrays.py [--tasks N]
 import argparse
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -68,5 +69,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=5000)
     accept("a million ids", array=range(MILLION))
-    accept("a million lines of 10 bytes", each_line=[f"in/{n:07}" for n in range(MILLION)])
+    with tempfile.NamedTemporaryFile("w") as listing:
+        print(*(f"in/{n:07}" for n in range(MILLION)), sep="\n", file=listing, flush=True)
+        accept("a million lines of 10 bytes", each_line=listing.name)
     run(parser.parse_args().tasks)

@@ -57,9 +57,14 @@ def test_array_spends_its_one_budget_exactly_and_goes_on(cluster):
     rival = cluster.client().submit(BUSY, bid=1000)
     job = user.submit(BUSY, array="1-3", cpus=0.4, bid=2000, budget=0.5)
     eventually(lambda: job.show().spent == 0.5)
+    assert "--budget" in job.why().lines[-1]
+    with pytest.raises(tycoon.Conflict, match="only be raised"):
+        job.set_bid(budget=0.1)
+    job.set_bid(budget=0.75)
+    eventually(lambda: job.show().spent == 0.75)
     rival.cancel()
     eventually(lambda: job.show().measured_cores > 0.5)
-    assert job.cancel().spent == 0.5
+    assert job.cancel().spent == 0.75
 
 
 def test_each_line_gives_a_line_as_data_however_the_file_was_saved(cluster, tmp_path):
@@ -72,7 +77,8 @@ def test_each_line_gives_a_line_as_data_however_the_file_was_saved(cluster, tmp_
         return done.stdout.decode().splitlines()
 
     assert run("echo") == lines
-    assert run("echo", "out/{}.gz", options=["--array", "2"]) == ["out/two words.gz"]
+    assert run("sh", "-c", 'echo "$1"') == lines
+    assert run("echo", "my out/{}.gz", options=["--array", "2"]) == ["my out/two words.gz"]
     assert run("sh", "-c", 'echo "$TYCOON_TASK_ID $TYCOON_LINE"')[2] == f"3 {lines[2]}"
     refused = cluster.cli("submit", "--each-line", listing, "--", "sh", "-c", "echo {}", check=False)
     assert b"TYCOON_LINE" in refused.stderr

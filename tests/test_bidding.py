@@ -49,6 +49,8 @@ def test_share_is_held_as_the_rival_bids_more_until_the_price_limit_and_a_plain_
     rival.set_bid(80)
     eventually(lambda: job.show().paid_cores == pytest.approx(0.2, abs=0.01))
     assert cluster.client().hosts()[0].price <= 100.5
+    assert job.set_bid(500, share=0.5).goal.max_price == 100
+    assert job.set_bid(share=0.4).max_bid == 500
     assert job.set_bid(80).goal is None
     eventually(lambda: job.show().paid_cores == pytest.approx(0.5, abs=0.01))
 
@@ -65,6 +67,15 @@ def test_users_own_strategy_steers_a_job_until_it_ends(cluster):
     info = cluster.user().submit(work(1), bid=20).steer(Watchful(), every=0.1)
     assert info.state == "succeeded"
     assert pytest.approx(0.75, abs=0.01) in seen
+
+
+def test_strategy_that_wants_the_impossible_bids_no_more_than_critical(cluster):
+    class Greedy:
+        def bid(self, outlook):
+            return outlook.bid_for(outlook.cores)
+
+    cluster.user().submit(BUSY, bid=20).wait(until="started")
+    assert cluster.user().submit(work(0.5)).steer(Greedy(), every=0.1).bid == pytest.approx(2560, rel=0.01)
 
 
 def test_why_names_the_bid_that_starts_a_job_and_the_one_that_speeds_it_up(cluster):

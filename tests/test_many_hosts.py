@@ -159,9 +159,21 @@ def test_silent_hosts_job_is_retried_elsewhere_and_its_old_attempt_stopped_on_re
 
 def test_revoked_host_is_cut_off_and_its_jobs_fail(pair):
     job = pair.client().submit(["sleep", "60"])
-    job.wait(until="started")
+    pid = job.wait(until="started").pid
     pair.cli("revoke", "--host", "left")
     assert (job.wait(10).reason, state_of(pair, "left")) == ("host_lost", "dropped")
+    eventually(lambda: not is_alive(pid))
+
+
+def test_logs_of_an_array_give_what_can_be_reached_and_name_the_rest(pair):
+    job = pair.client().submit(["sh", "-c", "echo $TYCOON_TASK_ID"], array="1-9", tolerate="vision")
+    job.wait()
+    pair.left.cli("down")
+    eventually(lambda: state_of(pair, "left") == "down")
+    done = pair.cli("logs", str(job.id), check=False)
+    assert [int(word) for word in done.stdout.split()] == [t.task for t in job.tasks() if t.host == "right"]
+    assert (done.returncode, b"on a host that is away" in done.stderr) == (1, True)
+    assert b"already" in pair.guest().cli("join", pair.invite("--host"), "--name", "LEFT", check=False).stderr
 
 
 def test_forced_down_of_a_joined_host_stops_its_jobs_and_it_returns_undrained(pair):

@@ -162,8 +162,10 @@ class Invitations:
             self.touched.add(digest)
 
     def _check_vacant(self, name: str, redemption: Redemption | None) -> None:
-        holder = self._ledger.members.get(host_principal(name))
-        if holder and not holder.revoked and not (redemption and _succeeds(holder, redemption)):
+        wanted = host_principal(name).lower()  # Selectors take no notice of letter case.
+        members = self._ledger.members.values()
+        holder = next((each for each in members if each.name.lower() == wanted and not each.revoked), None)
+        if holder and not (redemption and _succeeds(holder, redemption)):
             raise Conflict(
                 f"A host named {name} is in the cluster already.",
                 f"Choose another name{' with --name' if redemption else ''}. "

@@ -46,6 +46,7 @@ class Bids:
         self._matcher = matcher
         self._links = links
         self.standing = standing
+        self._steered: dict[int, LiveJob] = {}
 
     def width(self, job: LiveJob) -> int:
         if not job.is_array:
@@ -87,23 +88,38 @@ class Bids:
 
     def repace(self, job: LiveJob, *, prices_moved: bool = False) -> None:
         """Bring the job's pace and portions up to date, and tell the hosts for which that changes a bid."""
-        terms, pace, told = job.record.terms, self.pace(job), set[str]()
-        if _differs(pace, terms.pace_micros):
-            terms.pace_micros, told = pace, set(job.hosts)
+        terms, pace = job.record.terms, self.pace(job)
+        if paced := _differs(pace, terms.pace_micros):
+            terms.pace_micros = pace
+        moved = self._divide(job, prices_moved) if job.is_array else {}
+        for host, portion in moved.items():
+            job.hosts[host].portion = portion
+            self._records.save_portion(job, host)
+        for host in job.hosts if paced else moved:
+            if job.is_array:
+                self._records.store.then(partial(self.amend, job, host))
+            else:
+                self.amend(job, host)
+
+    def _divide(self, job: LiveJob, prices_moved: bool) -> dict[str, float]:
+        """The portions that must change."""
         tasks, available = self._reachable(job)
-        if tasks:
-            used = sum(job.hosts[book.name].portion * count for book, count in tasks.items())
-            settled = portions.is_balanced(sum(tasks.values()), used, available) and all(
-                job.hosts[book.name].portion for book in tasks
-            )
-            if not settled or (prices_moved and len(tasks) > 1):
-                fresh = portions.divide_bid(job.id, terms.rate_micros, tasks, available)
-                if not settled or any(_differs(new, job.hosts[name].portion) for name, new in fresh.items()):
-                    told.update(name for name, new in fresh.items() if new != job.hosts[name].portion)
-                    for name, portion in fresh.items():
-                        job.hosts[name].portion = portion
-        for host in told:
-            self.amend(job, host)
+        before = {book.name: job.hosts[book.name].portion for book in tasks}
+        used = sum(before[book.name] * count for book, count in tasks.items())
+        settled = all(before.values()) and portions.is_balanced(sum(tasks.values()), used, available)
+        if not tasks or (settled and not (prices_moved and len(tasks) > 1)):
+            return {}
+        fresh = portions.divide_bid(job.id, job.record.terms.rate_micros, tasks, available)
+        if settled and not any(_differs(new, before[host]) for host, new in fresh.items()):
+            return {}
+        return {host: new for host, new in fresh.items() if new != before[host]}
+
+    def release_portion(self, job: LiveJob, host: str) -> bool:
+        """Let an array's other tasks have what it bid at a host that has long been silent."""
+        if released := job.is_array and job.hosts[host].portion > 0:
+            job.hosts[host].portion = 0.0
+            self._records.save_portion(job, host)
+        return released
 
     def _reachable(self, job: LiveJob) -> tuple[dict[HostBook, int], float]:
         """The tasks at hosts that can be told of a change, and the part of the bid that the others leave."""
@@ -122,11 +138,27 @@ class Bids:
             books = [self._books.hosts[name] for name in job.hosts]
         return outlooks.outlook(job, info, books, self.width(job), self.pace(job), now)
 
-    def steer(self, job: LiveJob, now: float) -> bool:
+    def follow_goal(self, job: LiveJob, now: float) -> None:
+        """Call whenever a job's bid is new."""
+        if job.record.terms.bid.goal:
+            self._steered[job.id] = job
+            self._steer(job, now)
+
+    def steer_all(self, now: float) -> bool:
+        """Whether the bid of a waiting job has changed."""
+        changed = False
+        for job in list(self._steered.values()):
+            if job.finished or job.record.terms.bid.goal is None:
+                del self._steered[job.id]
+            elif not job.record.after and self._steer(job, now):
+                self.amend_all(job)
+                changed |= job.waits_for_host
+        return changed
+
+    def _steer(self, job: LiveJob, now: float) -> bool:
         """Work out the bid that the job's goal needs, and say whether it has changed."""
         terms = job.record.terms
-        if terms.bid.goal is None:
-            return False
+        assert terms.bid.goal
         info = link.job_info(terms, job.record.status, None, _NOBODY)
         credits = outlooks.strategy(terms.bid.goal).bid(self.outlook(job, info, now))
         micros = math.ceil(min(credits, MAX_CREDITS) * MICROS)
@@ -135,8 +167,8 @@ class Bids:
         return changed
 
     def amend(self, job: LiveJob, host: str) -> None:
-        terms, presence = job.record.terms, job.hosts[host]
-        if channel := self._links.get(host):
+        terms, presence = job.record.terms, job.hosts.get(host)
+        if presence and (channel := self._links.get(host)):
             channel.send(
                 link.Amend(job.id, terms.bid, terms.pace_micros, terms.steered_micros, presence.portion)
             )

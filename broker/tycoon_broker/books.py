@@ -48,7 +48,8 @@ class HostBook:
         self.changed_at = 0
         self.eased_at = 0
         """When a bid or a demand last fell. Until one does, a bid that was too low here stays too low."""
-        self.equipped_at = 0
+        self.renewed_at = 0
+        """When it last opened or changed its capabilities. No verdict from before that holds."""
         self._entry = (-1, 0.0)
         self.describe(offer, rules)
 
@@ -153,13 +154,14 @@ class Books:
         self.clock = book.changed_at = self.clock + 1
         if eased:
             book.eased_at = self.clock
-        self._changed.pop(book.name, None)
+        if self._changed.pop(book.name, None) is None:
+            book.renewed_at = self.clock
         if book.open:
             self._changed[book.name] = self.clock
 
     def _log_equipment(self, book: HostBook) -> None:
         self._equipped.pop(book.name, None)
-        self._equipped[book.name] = book.equipped_at = self.clock
+        self._equipped[book.name] = book.renewed_at = self.clock
 
     def _count_all(self, book: HostBook, step: int) -> None:
         for stake in book.stakes.values():

@@ -12,15 +12,16 @@ from tycoon_broker.lines import Lines
 from tycoon_broker.records import RERUN_DAYS
 from tycoon_broker.roster import Roster
 from tycoon_broker.tasks import MAX_ATTEMPTS
-from tycoon_core.dependencies import parse_dependencies
-from tycoon_core.errors import Conflict, InvalidInput
+from tycoon_core.dependencies import is_met, parse_dependencies
+from tycoon_core.each_line import growth_bytes
+from tycoon_core.errors import Conflict, InvalidInput, TooLarge
 from tycoon_core.messages import link
-from tycoon_core.messages.jobs import MAX_NAME_CHARS, BidRequest, JobSpec, Needs
+from tycoon_core.messages.jobs import MAX_NAME_CHARS, MAX_PROGRAM_BYTES, BidRequest, JobSpec, Needs
 from tycoon_core.messages.link import Status, Terms
-from tycoon_core.money import to_micros
+from tycoon_core.money import format_credits, to_credits, to_micros
 from tycoon_core.ranges import parse_array
 from tycoon_core.text import text_bytes
-from tycoon_core.units import format_duration
+from tycoon_core.units import format_cores, format_duration
 
 
 def make_plan(needs: Needs, lines: Lines | None = None) -> Plan:
@@ -46,10 +47,8 @@ class Dispatcher:
     def __init__(self, life: Lifecycle, roster: Roster) -> None:
         self._life, self._records, self._bids = life, life.records, life.bids
         self._roster = roster
-        self._steered: dict[int, LiveJob] = {}
         for job in self._records.live.values():
             life.resume(job)
-            self._note_goal(job)
 
     def check_feasible(self, shape: matching.Shape) -> None:
         books = self._life.books.hosts.values()
@@ -64,7 +63,11 @@ class Dispatcher:
         """`awaited` are the jobs that `spec.after` names."""
         plan, now = make_plan(spec, lines), self._life.clock()
         self.check_feasible(plan.shape(owner, spec))
-        _check_deadline(spec.deadline, now)
+        _check_goal(spec, spec.cpus, plan.array is not None, now)
+        if lines and growth_bytes(spec.command, lines.longest_bytes) > MAX_PROGRAM_BYTES:
+            raise TooLarge(
+                f"With its longest line in each {{}}, the command is over {MAX_PROGRAM_BYTES >> 20} MiB."
+            )
         program = os.path.basename(text_bytes(spec.command[0])).decode(errors="replace")
         terms = Terms(
             id=self._records.last_id + 1,
@@ -87,22 +90,27 @@ class Dispatcher:
         job = LiveJob(record, task_table(record), payload, lines)
         terms.pace_micros = self._bids.pace(job)
         self._records.add(job)
-        # One that had finished when it was read may have been run again since.
-        for other in (self._records.live.get(each.id, each) for each in awaited):
-            if other.finished and (refusal := self._life.judge_dependency(job, other)):
-                self._life.finish(job, refusal)
-        self._life.admit(job)
+        self._life.admit(job, awaited)
         self._renew(job)
         return job.id
 
     def on_bid(self, job: LiveJob, request: BidRequest) -> None:
         terms, now = job.record.terms, self._life.clock()
-        _check_deadline(request.deadline, now)
-        terms.bid = link.make_bid(request, now, terms.bid)
-        if job.is_array or not job.attempts:
+        _check_goal(request, terms.cpus, job.is_array, now)
+        if request.budget is not None:
+            micros = to_micros(request.budget, "budget")
+            if terms.budget_micros is None or micros < terms.budget_micros:
+                has = (
+                    "none" if terms.budget_micros is None else format_credits(to_credits(terms.budget_micros))
+                )
+                raise Conflict(f"A budget can only be raised, and job {job.id} has {has}.")
+            terms.budget_micros = micros
+        if request.changes_bid:
+            terms.bid = link.make_bid(request, now, terms.bid)
+        self._bids.follow_goal(job, now)
+        # A plain job's host keeps and reports bids itself, so saving can wait for its answer.
+        if job.is_array or not (job.attempts and request.is_plain):
             self._renew(job)
-        else:  # The host keeps and reports bids itself, so saving can wait for its answer.
-            self._note_goal(job)
         self._bids.amend_all(job)
 
     def on_bid_answered(self, job: LiveJob) -> None:
@@ -120,8 +128,10 @@ class Dispatcher:
         self._roster.sweep()
         self._life.schedule()
 
-    def on_rerun(self, job: LiveJob, kept: tuple[bytes, bytes | None] | None) -> int:
-        """`kept` is what an array that has finished needs in order to run again."""
+    def on_rerun(
+        self, job: LiveJob, kept: tuple[bytes, bytes | None] | None, awaited: Sequence[LiveJob] = ()
+    ) -> int:
+        """`kept` is what an array that has finished needs to run again, and `awaited` what it never got."""
         record, tasks = job.record, job.tasks
         if not job.is_array:
             raise InvalidInput(f"Job {job.id} is not an array.", "Submit it again; see also --retries.")
@@ -136,9 +146,12 @@ class Dispatcher:
                 raise Conflict(
                     f"An array can be run again for {RERUN_DAYS} days after its end.", code="too_old"
                 )
+            for other in awaited:
+                if other.finished and not is_met(record.after[other.id], other.state):
+                    raise Conflict(f"Job {job.id} waits for job {other.id}, which has ended: {other.state}.")
             record.declined = {}
             self.check_feasible(job.shape)
-            job.payload, job.lines = kept[0], Lines(kept[1]) if kept[1] else None
+            job.payload, job.lines = kept[0], Lines.unpack(kept[1]) if kept[1] else None
             record.status = Status(
                 started_at=record.status.started_at,
                 spent_micros=record.status.spent_micros,
@@ -150,6 +163,7 @@ class Dispatcher:
         tasks.reopen()
         record.last_failure = None
         self._records.save_tasks(job)
+        self._life.admit(job, awaited)
         self._renew(job)
         return job.id
 
@@ -160,29 +174,18 @@ class Dispatcher:
 
     def on_tick(self) -> None:
         """Steer the jobs that have a goal, and give up on hosts that have been silent for too long."""
-        changed, now = self._roster.sweep(), self._life.clock()
-        for job in list(self._steered.values()):
-            if job.finished or job.record.terms.bid.goal is None:
-                del self._steered[job.id]
-            elif not job.record.after and self._bids.steer(job, now):
-                self._bids.amend_all(job)
-                changed |= job.waits_for_host
-        if changed:
+        if self._roster.sweep() | self._bids.steer_all(self._life.clock()):
             self._life.schedule()
 
     def _renew(self, job: LiveJob) -> None:
-        self._note_goal(job)
         self._life.touch(job)
         self._life.schedule()
 
-    def _note_goal(self, job: LiveJob) -> None:
-        if job.record.terms.bid.goal:
-            self._steered[job.id] = job
-            self._bids.steer(job, self._life.clock())
 
-
-def _check_deadline(deadline: float | None, now: float) -> None:
-    if deadline is not None and deadline <= now:
+def _check_goal(request: JobSpec | BidRequest, cpus: float, is_array: bool, now: float) -> None:
+    if (request.share or 0) > cpus and not is_array:
+        raise InvalidInput(f"A job of {format_cores(cpus)} cannot hold {request.share:g}.", "Raise --cpus.")
+    if (deadline := request.deadline) is not None and deadline <= now:
         raise InvalidInput(
             f"The deadline passed {format_duration(now - deadline)} ago.", code="deadline_passed"
         )

@@ -37,5 +37,7 @@ def unmet(dependency: LiveJob) -> Status:
     return Status(state="cancelled", reason="dependency_failed", detail=detail)
 
 
-def declined(detail: str) -> Status:
+def declined(job: LiveJob) -> Status:
+    """For a job that every host that suits it has declined."""
+    *_, detail = job.record.declined.values()
     return Status(state="failed", reason="launch_failed", detail=detail)

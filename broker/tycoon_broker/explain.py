@@ -58,6 +58,8 @@ class _Explainer:
             self._waiting()
         if info.goal:
             self._goal(outlook)
+        if info.reason == "budget_spent":
+            self._say(f"To raise its budget: tycoon bid {job.id} --budget CREDITS")
         return self._answer
 
     def _past_failures(self) -> None:
@@ -67,6 +69,8 @@ class _Explainer:
         elif failure and not job.is_array:
             tries = job.record.plan.retries + 1
             self._say(f"{job.tasks.failures(0)} of its {tries} attempts failed. {failure[1].detail}")
+        elif failure:
+            self._say(f"Task {failure[0]} failed and is tried again. {failure[1].detail}")
         if job.halted and not job.record.terms.cancel:
             self._say("It has reached its limit on failures, so it starts no more tasks.")
 
@@ -104,6 +108,11 @@ class _Explainer:
             self._say(f"It is starting on {where}.")
         elif not info.wanted_cores:
             self._say(f"{subject} on {where}, asleep: it waits for input, a disk or a timer, not for a core.")
+        elif info.reason in ("budget_spent", "out_of_credits", "bank_unreachable"):
+            self._say(
+                f"{subject} on {where}, with {info.paid_cores:.2f} of the "
+                f"{info.wanted_cores:.2f} cores that it tries to use."
+            )
         elif info.paid_cores >= info.wanted_cores * _NOTICEABLE:
             self._say(
                 f"{subject} on {where} with all of the {info.wanted_cores:.2f} cores that it tries to use."
@@ -200,6 +209,11 @@ class _Explainer:
             price = (
                 "" if goal.max_price is None else f" at up to {format_credits(goal.max_price)} a core-hour"
             )
+            if goal.max_price is not None and outlook.cores_at(goal.max_price) < (goal.share or 0):
+                limit = (
+                    f" At that price the others leave {outlook.cores_at(goal.max_price):.2f}; "
+                    "raise --max-price."
+                )
             self._say(f"The broker bids to hold {format_cores(goal.share or 0)}{price}.{limit}")
             return
         time_s = goal.deadline - outlook.now

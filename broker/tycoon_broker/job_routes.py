@@ -14,7 +14,7 @@ from tycoon_broker.outputs import Outputs
 from tycoon_broker.roster import Roster
 from tycoon_core import permissions, routes
 from tycoon_core.dependencies import parse_dependencies
-from tycoon_core.errors import InvalidInput, NotFound
+from tycoon_core.errors import InvalidInput, NotFound, Unavailable
 from tycoon_core.messages import jobs
 from tycoon_core.messages.accounts import PEOPLE
 from tycoon_core.messages.advice import Explanation, Outlook
@@ -100,7 +100,7 @@ class JobRoutes:
         await job.changes.until(lambda: not self._life.links.keys() & unconfirmed(), _HOST_CONFIRMS_S)
         self._dispatcher.on_bid_answered(job)
         # A host keeps the bids that it has confirmed, and reports them again.
-        if job.is_array or not told or unconfirmed():
+        if job.is_array or not request.is_plain or not told or unconfirmed():
             await self._store.commit()
         return views.job_view(self._life, job, call.caller, host_silent=bool(unconfirmed()))
 
@@ -115,12 +115,13 @@ class JobRoutes:
         async with self._rerunning:  # Or two copies of one finished job could both come to life.
             job = await self._records.find(call.job_id, tasks=True)
             permissions.check_may_spend(call.caller, job.record.terms, "run it again")
-            kept = None
+            kept, awaited = None, []
             if job.finished:
                 await self._store.commit()
                 kept = await self._records.kept_for_rerun(job.id)
+                awaited = [await self._records.find(job_id) for job_id in job.record.after]
             await self._store.once(
-                call.key, b"rerun %d" % job.id, lambda: self._dispatcher.on_rerun(job, kept), int
+                call.key, b"rerun %d" % job.id, lambda: self._dispatcher.on_rerun(job, kept, awaited), int
             )
         return self._view(call, job)
 
@@ -150,10 +151,14 @@ class JobRoutes:
         first = await self._output(call, query)
 
         async def chunks(page: OutputPage) -> AsyncIterator[bytes]:
+            is_whole = True
             while True:
+                is_whole &= not page.missing
                 yield b"".join(piece.data for piece in page.pieces if logs.stream in (None, piece.stream))
                 if not (following := page.next_query(query, _FOLLOW_POLL_S)) or call.http.transport is None:
-                    return
+                    break
                 page = await self._output(call, following)
+            if not is_whole:
+                raise Unavailable("Some tasks' hosts are away.", code="output_missing")
 
         return chunks(first)

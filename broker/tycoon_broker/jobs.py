@@ -71,7 +71,7 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     declined: dict[str, str] = {}
     plan: Plan = Plan()
     after: dict[int, Condition] = {}
-    """The jobs that it waits for and that have not ended yet."""
+    """The jobs that it waits for and that have not yet ended as it needs."""
     launches: int = 0
     row: bytes = b""
     """A plain job's task table. An array's is stored apart."""
@@ -174,7 +174,7 @@ class LiveJob:
 
     def add(self, attempt: Attempt) -> None:
         self.attempts[attempt.position] = attempt
-        presence = self.hosts.setdefault(attempt.host, Presence(portion=0.0))
+        presence = self.hosts.setdefault(attempt.host, Presence(portion=0.0 if self.is_array else 1.0))
         presence.attempts[attempt.key] = attempt
         self.allowed_micros += attempt.allowance_micros or 0
 

@@ -6,7 +6,7 @@ up. That is why no task runs twice unless its owner asked for retries.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
@@ -61,14 +61,20 @@ class Lifecycle:
     def resume(self, job: LiveJob) -> None:
         """Take up a job as it was stored. Its hosts say what it bids when they connect."""
         for attempt in job.attempts.values():
-            job.hosts[attempt.host].portion = 1 / len(job.attempts)
             self._stake(job, attempt, 0)
         self.admit(job)
 
-    def admit(self, job: LiveJob) -> None:
+    def admit(self, job: LiveJob, awaited: Sequence[LiveJob] = ()) -> None:
+        """Queue a job, or have it wait for others. `awaited` are those of them that may have ended."""
+        # One that had finished when it was read may have been run again since.
+        for other in (self.records.live.get(each.id, each) for each in awaited):
+            if other.finished and (refusal := self.judge_dependency(job, other)):
+                self.finish(job, refusal)
+                return
         for job_id in job.record.after:
             self._dependents[job_id].append(job)
         self._requeue(job)
+        self.bids.follow_goal(job, self.clock())
 
     def touch(self, job: LiveJob) -> None:
         self._touched[job] = None
@@ -84,6 +90,8 @@ class Lifecycle:
             self._requeue(job)
             if not job.attempts and (job.halted or not job.tasks.unfinished):
                 self.finish(job, endings.outcome(job))
+            elif job.record.declined and not (job.attempts or self.queue.matcher.matches(job.shape).cores):
+                self.finish(job, endings.declined(job))
         starts = 0
         for job_id, book, bid_micros in islice(self.queue.place(self.bids.next_bid), _PASS_STARTS):
             job, starts = self.records.live[job_id], starts + 1
@@ -110,7 +118,7 @@ class Lifecycle:
         attempt.line, record.launches = job.line(position), record.launches + 1
         job.add(attempt)
         if not job.is_array:
-            record.host, job.hosts[book.name].portion = book.name, 1.0
+            record.host = book.name
         self._stake(job, attempt, bid_micros)
         if not job.waits_for_host:
             self.queue.discard(job.id)
@@ -181,6 +189,8 @@ class Lifecycle:
 
     def _close(self, job: LiveJob, attempt: Attempt, *, keep: bool) -> None:
         job.remove(attempt)
+        if job.is_array and attempt.host not in job.hosts:
+            self.records.save_portion(job, attempt.host)
         if not job.attempts:
             del self.placed[job.id]
         self.books.remove(self.books.hosts[attempt.host], attempt.key)
@@ -200,20 +210,22 @@ class Lifecycle:
                 continue
             self._conclude(job, outcome)
             for dependent in self._dependents.pop(job.id, ()):
-                if refusal := self.judge_dependency(dependent, job):
+                if not dependent.finished and (refusal := self.judge_dependency(dependent, job)):
                     ended.append((dependent, refusal))
 
     def judge_dependency(self, dependent: LiveJob, ended: LiveJob) -> Status | None:
         """Strike a job that has ended from those that `dependent` waits for. Returns its end, if it must."""
+        if not is_met(dependent.record.after.get(ended.id, "any"), ended.state):
+            return endings.unmet(ended)
+        dependent.record.after.pop(ended.id, None)
         self.touch(dependent)
-        condition = dependent.record.after.pop(ended.id, "any")
-        return None if is_met(condition, ended.state) else endings.unmet(ended)
+        return None
 
     def _conclude(self, job: LiveJob, outcome: Status) -> None:
         record, status = job.record, job.record.status
         status.finish(outcome.state, outcome.reason, outcome.detail, outcome.ended_at or self.clock())
         status.exit_code, status.pid, status.progress = outcome.exit_code, outcome.pid, outcome.progress
-        status.output_bytes, record.after, record.last_failure = outcome.output_bytes, {}, None
+        status.output_bytes, record.last_failure = outcome.output_bytes, None
         if job.is_array:
             record.counts = job.tasks.counts(job_finished=True)
         self.queue.discard(job.id)

@@ -32,9 +32,11 @@ class Outputs:
             return OutputPage([], query.offset, more=False, finished=True, cursor=query.cursor)
         attempts = await self._life.records.attempts(job, steps)
         if not query.offset and (whole := self._small_and_ended(attempts[:-1])):
-            reads = (self._read_attempt(job, each) for each in whole if each and each.status.output_bytes)
-            pieces = [piece for page in await asyncio.gather(*reads) for piece in page.pieces]
-            return OutputPage(pieces, 0, more=True, finished=False, cursor=_cursor(steps[len(whole)]))
+            written = (each for each in whole if each and each.status.output_bytes)
+            pages = await asyncio.gather(*(self._read_attempt(job, query, each) for each in written))
+            pieces = [piece for page in pages for piece in page.pieces]
+            missing = [task for page in pages for task in page.missing]
+            return OutputPage(pieces, 0, True, False, _cursor(steps[len(whole)]), missing)
         return await self._page_of_one(job, query, steps[0], attempts[0])
 
     def _small_and_ended(self, attempts: list[Attempt | None]) -> list[Attempt | None]:
@@ -69,14 +71,14 @@ class Outputs:
         elif query.follow and not self._is_readable(job, step):  # Its host is away.
             page = OutputPage([], query.offset, more=False, finished=False)
         else:
-            page = await self._read_attempt(job, attempt, query.offset, query.wait_s)
+            page = await self._read_attempt(job, query, attempt)
         page.cursor = query.cursor
         if page.finished and attempt and (job.is_array or job.record.plan.retries):
             # The host knows first that an attempt has ended, but only the broker what comes next.
             page.finished = await job.changes.until(lambda: attempt.status.finished, query.wait_s)
         if not page.more and (page.finished or not query.follow):
             if following := next((each for each in _steps(job, query) if each != step), None):
-                return OutputPage(page.pieces, 0, more=True, finished=False, cursor=_cursor(following))
+                return OutputPage(page.pieces, 0, True, False, _cursor(following), page.missing)
             page.finished &= query.follow or job.finished or not (job.is_array or job.record.plan.retries)
         return page
 
@@ -87,13 +89,17 @@ class Outputs:
             return attempt.status.state != "pending" and attempt.host in self._life.links
         return 0 < number <= job.tasks.attempt(position) or not _may_run(job, position)
 
-    async def _read_attempt(
-        self, job: LiveJob, attempt: Attempt, offset: int = 0, wait_s: float = 0
-    ) -> OutputPage:
+    async def _read_attempt(self, job: LiveJob, query: OutputQuery, attempt: Attempt) -> OutputPage:
+        host, task, ended = attempt.host, job.task_id(attempt.position), attempt.status.finished
         if attempt.status.output_bytes == 0:
-            return OutputPage([], offset, more=False, finished=True)
-        query = OutputQuery(offset, wait_s, task=job.task_id(attempt.position), attempt=attempt.number)
-        return await self._read(attempt.host, job.id, query)
+            return OutputPage([], query.offset, more=False, finished=True)
+        worth_waiting = query.follow and not job.finished and host in self._life.books.hosts
+        if task is not None and query.task is None and not (host in self._life.links or worth_waiting):
+            return OutputPage([], query.offset, more=False, finished=ended, missing=[task])
+        wait_s = 0 if ended else query.wait_s
+        return await self._read(
+            host, job.id, OutputQuery(query.offset, wait_s, task=task, attempt=attempt.number)
+        )
 
 
 def _cursor(step: Step) -> str:

@@ -96,10 +96,11 @@ class Group:
         self._seen = self._books.clock
         for book in self._books.changed_since(seen):
             name = book.name
-            if book.equipped_at > seen:
-                yield name
-            elif name not in suited:
+            if name not in suited:
+                self._forget(name)
                 counts.skipped_mismatch += 1
+            elif book.renewed_at > seen:
+                yield name
             elif name in self._crowded or (
                 name in self._full and book.eased_at <= seen and not book.demands_of(self.kind.array)
             ):
@@ -109,9 +110,12 @@ class Group:
         for value in [value for value in self._crowds if not self.kind.is_crowded(self._books, value)]:
             yield from self._crowds.pop(value)
 
-    def _examine(self, name: str) -> None:
+    def _forget(self, name: str) -> None:
         for verdicts in (self._fits, self._full, self._crowded):
             verdicts.pop(name, None)
+
+    def _examine(self, name: str) -> None:
+        self._forget(name)
         book, kind = self._books.hosts.get(name), self.kind
         if not (book and book.open and name in self._matches.cores) or self._is_crowded(book):
             return

@@ -11,7 +11,7 @@ from tycoon_core.money import HOUR_S
 _EXACT_TASKS = 16
 _SLACK = 0.1
 """The part of a larger array's bid that may lie unused, so that one task more or less changes no other's."""
-_EVEN_PART = 0.5
+EVEN_PART = 0.5
 """This much is divided evenly, so that no task that has started is left to starve."""
 _LEAST_ALLOWANCE_S = 5
 
@@ -35,7 +35,7 @@ def divide_bid(
     if len(tasks) == 1 or not bid_micros or not even:
         return {book.name: even for book in tasks}
     task_micros = bid_micros * even
-    floors = [task_micros * _EVEN_PART * count for count in tasks.values()]
+    floors = [task_micros * EVEN_PART * count for count in tasks.values()]
     worth, rivals, most = zip(*map(_contest, tasks, [job] * len(tasks), floors), strict=True)
     budget = task_micros * total - sum(floors)
     extras = best_response(budget, worth, rivals, most)

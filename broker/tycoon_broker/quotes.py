@@ -2,7 +2,8 @@
 
 import math
 
-from tycoon_broker import outlooks, pacing
+from tycoon_broker import outlooks, pacing, portions
+from tycoon_broker.books import HostBook
 from tycoon_broker.dispatcher import Dispatcher, make_plan
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.prospects import prospect, reaches
@@ -31,17 +32,14 @@ def quote(life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> 
         funded = pacing.affordable_micros(standing, rate)
         admitting = [book for book in books if reaches(funded, book.entry_micros)]
         best = min(prospect(book, funded, needs.cpus, plan.prefer) for book in admitting or books)
-        price, cores = best.price_micros, best.cores
-        if width > 1:
-            pool = outlooks.pool(books)
-            usable = min(pool.cores, needs.cpus * width)
-            price, shares = market.clear(pool.cores, [*pool.bids, funded], [*pool.caps, usable])
-            cores = shares[-1]
+        paying, cores = best.price_micros * best.cores, best.cores
+        if width > 1 and admitting:
+            paying, cores = _across_hosts(admitting, funded, needs.cpus * width)
         duration_s = cost = None
         if needs.time_s and admitting and cores:
             core_s = tasks * needs.time_s * needs.cpus
             duration_s = max(core_s / cores, math.ceil(tasks / width) * needs.time_s)
-            cost = to_credits(price * core_s / HOUR_S)
+            cost = to_credits(paying * core_s / cores / HOUR_S)
         lines.append(
             QuoteLine(
                 urgency=bid.urgency,
@@ -49,10 +47,23 @@ def quote(life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> 
                 host=best.host,
                 cores=round(cores, 4),
                 starts_now=bool(admitting),
-                paying=to_credits(price * cores),
+                paying=to_credits(paying),
                 duration_s=duration_s,
                 cost=cost,
                 finish_at=duration_s and now + duration_s,
             )
         )
     return lines
+
+
+def _across_hosts(books: list[HostBook], bid_micros: float, usable: float) -> tuple[float, float]:
+    """What an array would pay, and its cores. Idle hosts come first: they are free, but tie up some bid."""
+    idle = min(usable, sum(book.offer.cores for book in books if not book.stakes))
+    bid_micros *= 1 - portions.EVEN_PART * idle / usable
+    pool = outlooks.pool([book for book in books if book.stakes])
+    if idle == usable or not pool.cores:
+        return 0.0, idle
+    price, shares = market.clear(
+        pool.cores, [*pool.bids, bid_micros], [*pool.caps, min(pool.cores, usable - idle)]
+    )
+    return price * shares[-1], idle + shares[-1]

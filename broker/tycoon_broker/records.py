@@ -42,9 +42,12 @@ class Records:
                 job = self.live[record.terms.id] = await self._with_tasks(record)
                 job.payload = payload
                 if job.is_array and (lines := await read("HGET", "lines", job.id)):
-                    job.lines = Lines(lines)
+                    job.lines = Lines.unpack(lines)
         for attempt in (await self._table("attempts", Attempt)).values():
             self.live[attempt.job].add(attempt)
+        for field, portion in (await self._table("portions", float)).items():
+            job_id, host = field.split()
+            self.live[int(job_id)].hosts[host].portion = portion
         self.offers, self.rules = await self._table("hosts", Offer), await self._table("rules", HostRules)
 
     async def _table(self, key: str, kind: type[T]) -> dict[str, T]:
@@ -73,7 +76,7 @@ class Records:
         self.store.write("SADD", "unfinished", job.id)
         self.store.write("HSET", "payloads", job.id, job.payload)
         if job.lines:
-            self.store.write("HSET", "lines", job.id, job.lines.text)
+            self.store.write("HSET", "lines", job.id, job.lines.packed)
 
     def reopen(self, job: LiveJob) -> None:
         self.add(job)
@@ -97,6 +100,13 @@ class Records:
     def save_attempt(self, attempt: Attempt) -> None:
         self.store.write("HSET", "attempts", attempt.key, _encode(attempt))
 
+    def save_portion(self, job: LiveJob, host: str) -> None:
+        """A host that is away goes on bidding its portion, so a restarted broker must know it."""
+        if presence := job.hosts.get(host):
+            self.store.write("HSET", "portions", f"{job.id} {host}", _encode(float(presence.portion)))
+        else:
+            self.store.write("HDEL", "portions", f"{job.id} {host}")
+
     def close_attempt(self, attempt: Attempt, *, keep: bool) -> None:
         self.store.write("HDEL", "attempts", attempt.key)
         if keep:
@@ -111,7 +121,7 @@ class Records:
     def close(self, job: LiveJob) -> None:
         """Store a job that has just finished."""
         if job.is_array and job.record.status.state != "succeeded":
-            kept = _encode((job.payload, job.lines.text if job.lines else None))
+            kept = _encode((job.payload, job.lines.packed if job.lines else None))
             self.store.write("SET", f"rerun:{job.id}", kept, "EX", RERUN_DAYS * 86400)
         if job.lines:
             self.store.write("HDEL", "lines", job.id)

@@ -10,7 +10,6 @@ from functools import partial
 
 import msgspec
 
-from tycoon_broker import endings
 from tycoon_broker.bids import Link
 from tycoon_broker.books import HostBook, HostRules
 from tycoon_broker.jobs import Attempt, LiveJob
@@ -81,6 +80,8 @@ class Roster:
                 life.give_up(job, attempt, f"{host} restarted and has no trace of the job.")
         for job in dict.fromkeys(job for job, _ in self.attempts_at(host)):
             life.bids.amend(job, host)
+            if job.is_array:
+                life.touch(job)
         life.schedule()
 
     def on_disconnect(self, host: str, channel: Link) -> None:
@@ -103,9 +104,6 @@ class Roster:
         job, attempt = self._attempt(host, message.key)
         job.record.declined[host] = message.detail
         self._life.take_back(job, attempt)
-        has_hope = job.payload and self._life.queue.matcher.matches(job.shape).cores
-        if not (has_hope or job.halted or job.attempts):
-            self._life.finish(job, endings.declined(message.detail))
         self._life.schedule()
 
     def on_change(self, host: str, change: HostChange) -> None:
@@ -149,6 +147,9 @@ class Roster:
                 if silent_s >= self.patience_s(job, attempt):
                     self._life.give_up(job, attempt, f"{host} was silent for {format_duration(silent_s)}.")
                     swept = True
+                elif self._life.bids.release_portion(job, host):
+                    self._life.touch(job)
+                    swept = True
             if not self._books.hosts[host].stakes:
                 self._forget(host)
         return swept
@@ -173,6 +174,7 @@ class Roster:
         record, moved_on = job.record, status.state != attempt.status.state
         attempt.status, job.hosts[host].revision = status, report.bid.revision
         if touched := record.terms.adopt(report.bid):
+            life.bids.follow_goal(job, life.clock())
             life.bids.amend_all(job)
         if status.started_at and not record.status.started_at:
             record.status.started_at, touched = status.started_at, True

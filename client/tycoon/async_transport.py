@@ -50,8 +50,10 @@ class AsyncTransport:
                 **tls_options(request.peer),
             ) as reply:
                 return Response(reply.status, await reply.read())
+        except aiohttp.ClientConnectorError as error:
+            return NoResponse(error.os_error.strerror or str(error.os_error), sent=False)
         except (aiohttp.ClientError, TimeoutError) as error:
-            return NoResponse(str(error) or "timed out", not isinstance(error, aiohttp.ClientConnectorError))
+            return NoResponse(str(error) or "timed out", sent=True)
 
     async def close(self) -> None:
         if self._http is not None:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from tycoon.home import Home
 from tycoon.session import Session, Steps
 from tycoon_core import routes, tokens
-from tycoon_core.errors import InvalidInput, NotFound, Unauthenticated, Unavailable
+from tycoon_core.errors import Conflict, InvalidInput, NotFound, Unauthenticated, Unavailable
 from tycoon_core.files import Document, read_document, write_document
 from tycoon_core.messages.jobs import BidRequest, JobInfo
 
@@ -67,7 +67,9 @@ class DirectLine:
             audience = tokens.host_principal(name)
             self._session.urls[audience] = url
             with contextlib.suppress(Unavailable, Unauthenticated):
-                with contextlib.suppress(NotFound):
+                with contextlib.suppress(
+                    NotFound, Conflict
+                ):  # An attempt that has ended may have a successor.
                     info = yield from self._session.call(
                         audience, routes.BID, request, timeout_s=_TIMEOUT_S, id=job_id
                     )

@@ -11,6 +11,7 @@ from tycoon.host_operations import HostOperations
 from tycoon.session import Steps
 from tycoon_core import routes
 from tycoon_core.errors import Conflict, InvalidInput, Unavailable
+from tycoon_core.market import urgency_rate
 from tycoon_core.messages.accounts import MAX_PAGE
 from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.jobs import (
@@ -26,7 +27,8 @@ from tycoon_core.messages.jobs import (
     TaskInfo,
     TasksQuery,
 )
-from tycoon_core.money import MAX_CREDITS
+from tycoon_core.money import MAX_CREDITS, MICROS
+from tycoon_core.ranges import format_ids
 from tycoon_core.tokens import BROKER
 
 if TYPE_CHECKING:
@@ -80,21 +82,26 @@ class Operations(HostOperations):
         return self.session.call(BROKER, routes.WHY, id=job_id)
 
     def set_bid(
-        self, job_id: int, bid: float | str | None = None, **aim: Unpack[submission.Aim]
+        self,
+        job_id: int,
+        bid: float | str | None = None,
+        *,
+        budget: float | None = None,
+        **aim: Unpack[submission.Aim],
     ) -> Steps[JobInfo]:
         """Bid a rate in credits per hour, or an urgency. It is in force when this returns.
 
-        With a `deadline` or a `share` the broker steers the bid, and `bid` is its upper limit. If the broker
-        is down, a plain bid goes straight to the job's hosts.
+        With a `deadline` or a `share` the broker steers the bid, and `bid` is its upper limit. `budget`
+        raises the job's budget. If the broker is down, a plain bid goes straight to the job's hosts.
         """
         submission.check_options(aim, submission.Aim)
-        request = submission.make_bid_request(bid, aim)
+        request = submission.make_bid_request(bid, budget, aim)
         try:
             return (
                 yield from self.session.call(BROKER, routes.BID, request, timeout_s=_BID_TIMEOUT_S, id=job_id)
             )
         except Unavailable:
-            if request.goal is None and (info := (yield from self.direct.bid(job_id, request))):
+            if request.is_plain and (info := (yield from self.direct.bid(job_id, request))):
                 return info
             raise
 
@@ -102,14 +109,27 @@ class Operations(HostOperations):
         """The market that a job faces, and how far it has got: what a strategy decides from."""
         return self.session.call(BROKER, routes.OUTLOOK, id=job_id)
 
-    def steer(self, job_id: int, strategy: "Strategy", *, every: submission.Duration = 1) -> Steps[JobInfo]:
-        """Bid by a strategy every so often, until the job ends. If this stops, the last bid stays."""
+    def steer(
+        self,
+        job_id: int,
+        strategy: "Strategy",
+        *,
+        every: submission.Duration = 1,
+        max_bid: float | None = None,
+    ) -> Steps[JobInfo]:
+        """Bid by a strategy every so often, until the job ends. If this stops, the last bid stays.
+
+        It bids at most `max_bid`, by default the rate of critical urgency, so a strategy may answer infinity.
+        """
         if not 0 < (every_s := submission.seconds(every)) <= 2 * _LONG_POLL_S:
             raise InvalidInput(f"A strategy runs every 60 seconds or more often, not every {every_s!r}.")
         outlook = yield from self.outlook(job_id)
         while not outlook.job.finished:
             wish = submission.plain(strategy.bid(outlook))
-            request = BidRequest(bid=MAX_CREDITS if wish > MAX_CREDITS else round(wish, 6))
+            if not isinstance(wish, int | float):
+                raise InvalidInput(f"A strategy must return credits per hour, not {wish!r}.")
+            critical = min(urgency_rate(outlook.pace * MICROS, "critical") / MICROS, MAX_CREDITS)
+            request = BidRequest(bid=round(min(wish, critical if max_bid is None else max_bid), 6))
             try:
                 if request.bid != outlook.job.bid or outlook.job.urgency or outlook.job.goal:
                     yield from self.session.call(BROKER, routes.BID, request, patience_s=_OUTAGE_S, id=job_id)
@@ -167,9 +187,17 @@ class Operations(HostOperations):
     ) -> Steps[OutputPage | None]:
         """The page that follows `after`, or None at the end."""
         if (query := after.next_query(first, _LONG_POLL_S) if after else first) is None:
+            if after and after.missing:
+                tasks = f"task{'s' * (len(after.missing) > 1)} {format_ids(after.missing)}"
+                hint = f"`tycoon tasks {job_id}` shows where each ran."
+                raise Unavailable(
+                    f"The output of {tasks} is on a host that is away.", hint, code="output_missing"
+                )
             return None
         patience_s = _OUTAGE_S if after and first.follow else 0
-        return (yield from self.session.call(BROKER, routes.OUTPUT, query, patience_s=patience_s, id=job_id))
+        page = yield from self.session.call(BROKER, routes.OUTPUT, query, patience_s=patience_s, id=job_id)
+        page.missing = (after.missing if after else []) + page.missing
+        return page
 
     def logs(
         self,

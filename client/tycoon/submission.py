@@ -154,10 +154,11 @@ def seconds(duration: Duration) -> float:
     return parse_duration(duration) if isinstance(duration, str) else plain(duration)
 
 
-def make_bid_request(bid: float | str | None, aim: Aim) -> BidRequest:
+def make_bid_request(bid: float | str | None, budget: float | None, aim: Aim) -> BidRequest:
     return BidRequest(
         bid=None if isinstance(bid, str) else plain(bid),
         urgency=_urgency(bid) if isinstance(bid, str) else None,
+        budget=plain(budget),
         deadline=moment(aim.get("deadline")),
         share=plain(aim.get("share")),
         max_price=plain(aim.get("max_price")),

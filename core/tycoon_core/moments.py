@@ -52,6 +52,8 @@ def _readings(text: str, now: float) -> list[float]:
     words = " ".join(text.lower().split())
     if re.fullmatch(r"(?:in |\+)?[\d.]+", words):
         raise _refusal(text, "has no unit", "Write a duration like 90m or 2h, or a time like 17:00 or 5pm.")
+    if re.fullmatch(r"\d+:\d\d:\d\d", words):
+        raise _refusal(text, "could be a duration or a time of day", f"Write 'in {words}' or 'at {words}'.")
     if re.fullmatch(_DAY, words):
         raise _refusal(text, "has no time of day", f"Add one, like '{words} 17:00'.")
     if re.fullmatch(_ISO, words):

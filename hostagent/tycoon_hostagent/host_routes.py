@@ -38,9 +38,10 @@ class HostRoutes:
         )
 
     def _find(self, call: Call) -> list[HostJob]:
-        """The job's attempts that are under way here, or else the last one that ended."""
+        """The job's attempts that are under way here, or else a plain job's last one."""
         attempts = self._jobs.attempts_of(call.job_id)
-        if found := [job for job in attempts if not job.state.status.finished] or attempts[-1:]:
+        ended = [job for job in attempts[-1:] if job.state.terms.task is None]
+        if found := [job for job in attempts if not job.state.status.finished] or ended:
             return found
         raise NotFound(
             f"Job {call.job_id} is not running on {self._name}.", "Ask the broker.", code="unknown_job"
@@ -67,8 +68,10 @@ class HostRoutes:
         jobs = self._find(call)
         terms = jobs[0].state.terms
         permissions.check_may_bid(call.caller, terms, jobs[0].state.status)
-        if request.goal:
-            raise InvalidInput("Only the broker steers a bid.", "At a host, bid a rate or an urgency.")
+        if not request.is_plain:
+            raise InvalidInput(
+                "Only the broker steers a bid or raises a budget.", "At a host, bid a rate or an urgency."
+            )
         self._jobs.set_bid(jobs, link.make_bid(request, self._parts.session.now(), terms.bid))
         return self._view(call, jobs)
 

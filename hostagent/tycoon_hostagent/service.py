@@ -118,6 +118,9 @@ class Agent:
         try:
             await self._parts.transport.run(self._parts.session.call(tokens.BROKER, routes.HOSTS))
         except TycoonError as refusal:
+            if refusal.code == "revoked":  # The broker has given its jobs up, and nobody else can stop them.
+                for job in self._jobs.unfinished():
+                    self._jobs.on_stop(job.state.terms.key)
             return str(refusal)
         return ""
 

@@ -7,9 +7,11 @@ from collections import Counter
 import pytest
 
 from lab import Lab
-from tycoon_core.errors import Conflict
+from tycoon_broker.lines import Lines
+from tycoon_core.errors import Conflict, TooLarge
 from tycoon_core.messages import link
-from tycoon_core.messages.jobs import BidRequest
+from tycoon_core.messages.hosts import HostChange
+from tycoon_core.messages.jobs import BidRequest, JobSpec
 from tycoon_core.money import MICROS
 
 
@@ -67,6 +69,7 @@ def test_array_moves_its_bid_to_where_it_buys_most(lab):
     lab.run()
     even = lab.view(array).paid_cores
     lab.broker.on_standings()
+    lab.store.sync()
     lab.run()
     assert array.hosts["cheap"].portion > array.hosts["dear"].portion
     assert lab.view(array).paid_cores > even
@@ -169,3 +172,54 @@ def test_failure_runs_down_a_chain_longer_than_the_stack(lab):
         chain.append(lab.submit(after=[chain[-1].id]))
     lab.end(chain[0], "failed")
     assert (chain[-1].record.status.reason, lab.records.live) == ("dependency_failed", {})
+
+
+def test_command_that_its_lines_would_blow_up_is_refused(lab):
+    lab.connect("a")
+    spec = JobSpec(command=["echo", "{}" * 1000], lines="x")
+    with pytest.raises(TooLarge, match="longest line"):
+        lab.broker.on_submit("ada", spec, Lines(b"short\n" + b"x" * 100_000))
+
+
+def test_array_ends_if_its_only_host_declines_a_task_while_another_runs(lab):
+    lab.connect("a", cores=2)
+    job = lab.submit(array="1-5")
+    lab.decline("a")
+    lab.end(job)
+    assert (job.state, job.record.status.reason) == ("failed", "launch_failed")
+
+
+def test_array_run_again_still_waits_for_what_it_needed(lab):
+    lab.connect("a", cores=4)
+    first = lab.submit(array="1")
+    second = lab.submit(array="1-2", after=[first.id])
+    kept = (first.payload, None)
+    lab.end(first, "failed")
+    with pytest.raises(Conflict, match="waits for job 1"):
+        lab.broker.on_rerun(second, kept, [first])
+    lab.broker.on_rerun(first, kept)
+    lab.broker.on_rerun(second, kept, [first])
+    lab.store.sync()
+    assert lab.view(second).reason == "dependency"
+    lab.end(first)
+    assert len(second.attempts) == 2
+
+
+def test_bid_at_a_silent_host_is_kept_for_it_at_first_and_then_goes_to_the_other_tasks(lab):
+    away = lab.connect("away")
+    job = lab.submit(array="1-100", bid=100)
+    lab.roster.on_disconnect("away", away)
+    lab.roster.on_change("away", HostChange(draining=True))
+    lab.submit("bob", bid=1)
+    lab.connect("here")
+    assert list(job.hosts) == ["away"]
+    lab.tick(601)
+    assert job.hosts["here"].portion == 1
+
+
+def test_goal_that_only_the_host_remembers_is_steered_again(lab):
+    host = lab.connect("a")
+    job, _ = lab.submit(bid=1), lab.submit(bid=10)
+    host.terms[job.id].bid = link.make_bid(BidRequest(share=0.5), lab.now + 1)
+    lab.run()
+    assert host.terms[job.id].rate_micros == pytest.approx(10 * MICROS)

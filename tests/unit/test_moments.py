@@ -33,7 +33,7 @@ def new_york():
     ("texts", "meant"),
     [
         (["90m", "in 1h30m", "+1.5h", " In 90 Minutes ", "in 01:30:00"], "2027-03-12T13:30-05:00"),
-        (["17:00", "17:00:00", "5pm", "5 PM", "today 5:00pm", "friday 17:00"], "2027-03-12T17:00-05:00"),
+        (["17:00", "at 17:00:00", "5pm", "5 PM", "today 5:00pm", "friday 17:00"], "2027-03-12T17:00-05:00"),
         (["9:30am", "9:30", "tomorrow 9:30", "Sat at 9:30", "9:30am tomorrow"], "2027-03-13T09:30-05:00"),
         (["12am", "0:00"], "2027-03-13T00:00-05:00"),
         (["12pm", "noon"], "2027-03-13T12:00-05:00"),
@@ -69,6 +69,7 @@ def test_clock_time_holds_when_clocks_change(now, text, meant):
         (["sunday 2:30", "2027-03-14T02:30"], "clocks go forward"),
         (["25:00", "17:60", "13pm", "2027-02-30 17:00", "0001-01-01 00:00"], "not a real date"),
         (["", "soon", "-2h", "tomorrow 9", "03/04/2027 17:00", "next friday 9:00"], "Write it like"),
+        (["1:30:00", "17:00:00"], "could be a duration"),
         (["9999w", "2207-01-01 00:00"], "years away"),
         (["1h" * 10**6], "longer than"),
     ],

@@ -228,7 +228,10 @@ def _random_history(seed):
         lambda: lab.tick(400),
         lambda: lab.roster.on_disconnect(name := host(), lab.hosts[name]),
         lambda: change(lab, host(), draining=rng.random() < 0.4),
-        lambda: change(lab, host(), labels={"rack": rng.choice(["r0", "r1", None])}),
+        *[lambda: change(lab, host(), labels={"rack": rng.choice(["r0", "r1", None])})] * 2,
+        lambda: change(
+            lab, host(), **rng.choice([{"dedicated": ""}] * 3 + [{"dedicated": "x", "allowed": ["*"]}])
+        ),
     ]
     for index in range(6):
         join(f"h{index}")
@@ -240,9 +243,9 @@ def _random_history(seed):
     return [(assign.terms.key, assign.terms.task) for assign in sent]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(40))
 def test_remembered_verdicts_place_exactly_as_a_full_scan_does(seed, monkeypatch):
     remembered = _random_history(seed)
     monkeypatch.setattr(Group, "best_host", scan_every_host)
     assert remembered == _random_history(seed)
-    assert len(remembered) > 50
+    assert len(remembered) > 30

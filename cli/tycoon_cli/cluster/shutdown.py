@@ -31,7 +31,7 @@ def clear(home: Home, local: Settings, *, force: bool) -> int:
             return 0
         hint = "`tycoon down --keep-jobs` stops the services regardless."
         raise Unavailable(f"Cannot tell whether jobs are running. {error.detail}", hint) from None
-    if force and not local.joined and len(hosts) == 1:
+    if force and not (local.joined or local.listen) and len(hosts) == 1:
         return cancel_jobs(home, local)
     here = next((host for host in hosts if host.name == local.host), None)
     if here is None or not here.jobs:

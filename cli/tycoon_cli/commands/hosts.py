@@ -5,7 +5,7 @@ import argparse
 from tycoon import Client
 from tycoon_cli import display
 from tycoon_core.errors import InvalidInput
-from tycoon_core.messages.hosts import HostInfo
+from tycoon_core.messages.hosts import ANYONE, HostInfo
 from tycoon_core.money import format_credits
 from tycoon_core.selectors import parse_selector
 from tycoon_core.units import format_cores, format_size
@@ -83,6 +83,8 @@ def host(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
         if labels or allowed or args.dedicated is not None:
             info = client.change_host(args.name, labels=labels, dedicated=args.dedicated, allowed=allowed)
+            if unknown := set(allowed or ()) - {ANYONE, *(account.name for account in client.accounts())}:
+                display.note(f"There is no account {', '.join(sorted(unknown))} yet. Check the spelling.")
         else:
             info = client.host(args.name)
     if args.json:

@@ -23,12 +23,15 @@ def bid_options(parser: argparse.ArgumentParser) -> None:
         help=f"credits per hour, or {levels}; with a deadline or a share, the most to bid",
     )
     arguments.add_aim(parser)
+    parser.add_argument(
+        "--budget", type=arguments.number("budget"), metavar="CREDITS", help="raise its budget"
+    )
     display.add_json(parser)
 
 
 def bid(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
-        job = client.set_bid(args.job, args.bid, **arguments.aim(args))
+        job = client.set_bid(args.job, args.bid, budget=args.budget, **arguments.aim(args))
     if args.json:
         display.print_json(job)
     elif job.reason == "host_unreachable":
@@ -43,7 +46,9 @@ def bid(args: argparse.Namespace) -> None:
         )
     else:
         print(f"Job {job.id} bids {outcomes.bid_words(job)}.")
-    if job.reason:
+    if args.budget is not None:
+        display.note(f"Its budget is now {format_credits(job.budget or 0)} credits.")
+    elif job.reason:
         outcomes.note_state(job)
 
 

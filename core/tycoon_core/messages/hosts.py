@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 
@@ -74,7 +74,11 @@ class HostInfo(msgspec.Struct):
 
 
 class PricesQuery(Request):
-    since_s: Annotated[float, msgspec.Meta(gt=0, le=PRICE_HISTORY_S)] = 3600
+    since_s: float = 3600
+
+    def __post_init__(self) -> None:
+        if not 0 < self.since_s <= PRICE_HISTORY_S:
+            raise InvalidInput("Hosts keep their prices for 7 days.", "Ask for more than 0s and up to 7d.")
 
 
 class PricePoint(msgspec.Struct):

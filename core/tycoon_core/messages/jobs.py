@@ -78,6 +78,7 @@ class BidRequest(Request):
     """One of `bid` (credits per hour) and `urgency`; or a goal, to which either is the upper limit.
 
     A goal is a `deadline` in Unix seconds, or a `share` in cores with an optional `max_price` per core-hour.
+    A goal that replaces another keeps the limits that are not given anew. `budget` raises the job's budget.
     """
 
     bid: float | None = None
@@ -85,11 +86,22 @@ class BidRequest(Request):
     deadline: float | None = None
     share: float | None = None
     max_price: float | None = None
+    budget: float | None = None
 
     def __post_init__(self) -> None:
-        if self.goal is None and self.bid is None and self.urgency is None:
-            raise InvalidInput("Give a bid in credits per hour, an urgency, a deadline or a share.")
+        if self.budget is None and not self.changes_bid:
+            raise InvalidInput("Give a bid in credits per hour, an urgency, a deadline, a share or a budget.")
         _check_bid(self.bid, self.urgency)
+        to_micros(self.budget or 0, "budget")
+
+    @property
+    def changes_bid(self) -> bool:
+        return self.goal is not None or self.bid is not None or self.urgency is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """A host can take it without the broker."""
+        return self.goal is None and self.budget is None
 
     @property
     def goal(self) -> Goal | None:
@@ -314,13 +326,17 @@ class Output(msgspec.Struct):
 
 
 class OutputPage(msgspec.Struct):
-    """Output in the order it was read. `more`: call again at once. `finished`: there will be no more."""
+    """Output in the order it was read. `more`: call again at once. `finished`: there will be no more.
+
+    `missing` names the tasks that this page has passed over, since their hosts are away.
+    """
 
     pieces: list[Output]
     offset: int
     more: bool
     finished: bool
     cursor: str = ""
+    missing: list[int] = []
 
     def next_query(self, query: OutputQuery, wait_s: float) -> OutputQuery | None:
         """What to ask after `query` brought this page, or None at the end."""

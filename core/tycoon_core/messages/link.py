@@ -45,6 +45,11 @@ class Bid(msgspec.Struct, frozen=True):
 def make_bid(request: BidRequest | JobSpec, now: float, previous: Bid | None = None) -> Bid:
     revision = max(int(now * 1e6), previous.revision + 1 if previous else 0)
     goal = request.goal
+    if goal and previous and previous.goal:
+        if goal.share is not None and goal.max_price is None:
+            goal = Goal(share=goal.share, max_price=previous.goal.max_price)
+        if request.bid is None and request.urgency is None:
+            return Bid(revision, previous.urgency, previous.rate_micros, goal)
     if request.bid is None:
         return Bid(revision, request.urgency or ("critical" if goal else "normal"), 0, goal)
     return Bid(revision, None, to_micros(request.bid, "bid"), goal)
