@@ -59,9 +59,9 @@ class Slots:
 
     def _make(self) -> tuple[Prepare, str]:
         slot = f"slot-{secrets.token_hex(6)}"
-        return Prepare(slot, self._driver.create(slot), self._exit_files, self._cpus), self._progress.create(
-            slot
-        )
+        entry_files = self._driver.create(slot)
+        place = Prepare(slot, entry_files, self._exit_files, self._cpus, self._driver.thaw_files(slot))
+        return place, self._progress.create(slot)
 
     async def vacate(self, slot: str) -> None:
         """Wait until no process is left in the slot."""

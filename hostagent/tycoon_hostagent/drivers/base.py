@@ -1,12 +1,17 @@
 """What the agent asks of a driver. Every method is safe to repeat, and safe on a slot that is gone."""
 
 import abc
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections.abc import Mapping, Sequence
+from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from typing import ClassVar, Protocol
 
 from tycoon_core.errors import InvalidInput
 from tycoon_hostagent import procfs
 from tycoon_hostagent.demand import DemandWatch
+
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.005, 1
 
 
 class Unsupported(InvalidInput):
@@ -30,6 +35,9 @@ class Driver(abc.ABC):
         self.roots: list[str] = []
         """Where the slots live. A restarted agent passes these back to find them again."""
         self._watches: dict[str, DemandWatch] = {}
+        self._paused: set[str] = set()
+        self._dying: set[str] = set()
+        self._retries: dict[str, asyncio.TimerHandle] = {}
 
     @abc.abstractmethod
     def create(self, slot: str) -> list[str]:
@@ -58,9 +66,53 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def threads(self, slot: str) -> list[int]: ...
 
-    @abc.abstractmethod
     def close(self) -> None:
         """Leave running jobs unhindered, and remove whatever no job needs."""
+        for slot in list(self._paused):
+            self.pause(slot, False)
+
+    def pause(self, slot: str, paused: bool) -> None:
+        """Stop or resume all of a slot's processes. One that has been told to end is not paused again."""
+        if paused and slot not in self._paused and slot not in self._dying:
+            self._paused.add(slot)
+            self._insist(slot)
+        elif not paused and slot in self._paused:
+            self._paused.remove(slot)
+            self._stop_insisting(slot)
+            self._thaw(slot)
+
+    def _stop_insisting(self, slot: str) -> None:
+        if retry := self._retries.pop(slot, None):
+            retry.cancel()
+
+    def _insist(self, slot: str, retry_s: float = _FIRST_RETRY_S) -> None:
+        self._stop_insisting(slot)
+        if not self._freeze(slot) and retry_s < _LAST_RETRY_S:
+            with contextlib.suppress(RuntimeError):  # Outside an event loop, one attempt has to do.
+                loop = asyncio.get_running_loop()
+                self._retries[slot] = loop.call_later(retry_s, self._insist, slot, retry_s * 2)
+
+    def _freeze(self, slot: str) -> bool:
+        """Whether nothing is left to do. A child born as its parent is stopped misses the signal."""
+        moving = [p.pid for p in map(procfs.process, self.pids(slot)) if p and p.state not in b"Tt"]
+        procfs.signal_all(moving, SIGSTOP)
+        return not moving
+
+    def _thaw(self, slot: str) -> None:
+        procfs.signal_all(self.pids(slot), SIGCONT)
+
+    def _wake_stopped(self, slot: str) -> None:
+        """Undo the signals of an earlier agent, unnoticed by the processes that it left running."""
+        stopped = [p.pid for p in map(procfs.process, self.pids(slot)) if p and p.state == b"T"]
+        procfs.signal_all(stopped, SIGCONT)
+
+    def thaw_files(self, slot: str) -> dict[str, str]:
+        """What to write where to resume the slot without this driver. With none, SIGCONT does it."""
+        return {}
+
+    def deny_devices(self, slot: str, paths: Sequence[str]) -> bool:
+        """Keep the slot's processes from opening these character devices, and say whether that holds."""
+        return False
 
     def demand(self, slot: str, used_ns: int, elapsed_s: float) -> float:
         """Cores that the job has tried to use since the last call."""
@@ -68,8 +120,18 @@ class Driver(abc.ABC):
 
     def signal(self, slot: str, signal: int) -> None:
         procfs.signal_all(self.pids(slot), signal)
+        if signal in (SIGTERM, SIGKILL):
+            self._dying.add(slot)
+            self.pause(slot, False)
 
     def remove(self, slot: str) -> bool:
         """Remove the slot if it is empty, and say whether it is gone."""
+        self.pause(slot, False)
+        if not self._remove(slot):
+            return False
         self._watches.pop(slot, None)
+        self._dying.discard(slot)
         return True
+
+    @abc.abstractmethod
+    def _remove(self, slot: str) -> bool: ...

@@ -1,5 +1,6 @@
 """What the two cgroup versions share: one flat group for each job, beneath the group the agent started in."""
 
+import abc
 import contextlib
 import errno
 import os
@@ -34,6 +35,10 @@ def write(path: str | Path, text: str) -> None:
         os.close(descriptor)
 
 
+def existing(path: str) -> str | None:
+    return path if os.path.exists(path) else None
+
+
 class CgroupDriver(Driver):
     """`roots[0]` is in the hierarchy of the cpu controller."""
 
@@ -41,6 +46,7 @@ class CgroupDriver(Driver):
     weight_range: ClassVar[tuple[int, int]]
     entry_file: ClassVar[str]
     threads_file: ClassVar[str]
+    thaw_word: ClassVar[str]
 
     def __init__(self, roots: list[str]) -> None:
         super().__init__()
@@ -52,6 +58,27 @@ class CgroupDriver(Driver):
                 raise Unsupported(f"this user cannot make groups in {parent}")
         for root in roots:
             Path(root).mkdir(exist_ok=True)
+
+    def _thaw_inherited(self, *, cards: bool) -> None:
+        """An earlier agent may have died together with its keeper."""
+        for slot in self.slots():
+            if self._freezer(slot):
+                self._thaw(slot)
+            elif cards:
+                self._wake_stopped(slot)
+
+    @abc.abstractmethod
+    def _freezer(self, slot: str) -> str | None:
+        """The file that freezes the slot, if it has one."""
+
+    def thaw_files(self, slot: str) -> dict[str, str]:
+        return {freezer: self.thaw_word} if (freezer := self._freezer(slot)) else {}
+
+    def _thaw(self, slot: str) -> None:
+        if freezer := self._freezer(slot):
+            write(freezer, self.thaw_word)
+        else:
+            super()._thaw(slot)
 
     def create(self, slot: str) -> list[str]:
         for root in self.roots:
@@ -100,13 +127,14 @@ class CgroupDriver(Driver):
             self._set_weight(slot, self.weight_range[1])  # A starved process could take minutes to die.
         super().signal(slot, signal)
 
-    def remove(self, slot: str) -> bool:
+    def _remove(self, slot: str) -> bool:
         if not all(_remove_group(f"{root}/{slot}") for root in reversed(self.roots)):
             return False
         self._weights.pop(slot, None)
-        return super().remove(slot)
+        return True
 
     def close(self) -> None:
+        super().close()
         for root in self.roots:
             _remove_group(root)
 

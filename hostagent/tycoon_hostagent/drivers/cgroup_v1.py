@@ -1,10 +1,23 @@
-"""cgroup v1: `cpu.shares` enforces and `cpuacct` meters, in one hierarchy or two."""
+"""cgroup v1: `cpu.shares` enforces and `cpuacct` meters. Other controllers help where the agent may use them.
 
+Controllers may share a hierarchy or not, and the agent's group may differ in each. So a root is known by the
+files in it, and a restarted agent keeps the roots that it is given.
+"""
+
+import contextlib
 import os
 from collections.abc import Sequence
 
 from tycoon_hostagent import procfs
-from tycoon_hostagent.drivers.cgroup import CgroupDriver, own_group
+from tycoon_hostagent.drivers.base import Unsupported
+from tycoon_hostagent.drivers.cgroup import CgroupDriver, existing, own_group, write
+
+_TELLTALES = {
+    "cpu": "cpu.shares",
+    "cpuacct": "cpuacct.usage",
+    "freezer": "freezer.state",
+    "devices": "devices.deny",
+}
 
 
 class CgroupV1(CgroupDriver):
@@ -13,11 +26,32 @@ class CgroupV1(CgroupDriver):
     weight_range = (2, 262144)
     # A thread that moves itself through `tasks` skips the global lock that makes `cgroup.procs` slow.
     entry_file = threads_file = "tasks"
+    thaw_word = "THAWED"
 
-    def __init__(self, group: str, earlier_roots: Sequence[str], cores: int) -> None:
-        roots = list(dict.fromkeys(str(own_group(controller) / group) for controller in ("cpu", "cpuacct")))
-        still_there = earlier_roots and os.path.exists(f"{earlier_roots[0]}/{self.weight_file}")
-        super().__init__(list(earlier_roots) if still_there else roots)
+    def __init__(self, group: str, earlier_roots: Sequence[str], cores: int, cards: bool = False) -> None:
+        self._root_of = {controller: str(own_group(controller) / group) for controller in ("cpu", "cpuacct")}
+        for controller in ("freezer", "devices") if cards else ():
+            with contextlib.suppress(Unsupported):
+                if os.access(parent := own_group(controller), os.W_OK):
+                    self._root_of[controller] = str(parent / group)
+        for controller, telltale in _TELLTALES.items():
+            self._root_of |= {controller: root for root in earlier_roots if existing(f"{root}/{telltale}")}
+        super().__init__(list(dict.fromkeys(self._root_of.values())))
+        self._thaw_inherited(cards=cards)
+
+    def _file(self, controller: str, slot: str) -> str | None:
+        """None also for a slot that was made before the agent used this controller."""
+        root = self._root_of.get(controller)
+        return root and existing(f"{root}/{slot}/{_TELLTALES[controller]}")
 
     def cpu_ns(self, slot: str) -> int:
-        return int(procfs.read(f"{self.roots[-1]}/{slot}/cpuacct.usage") or 0)
+        return int(procfs.read(f"{self._root_of['cpuacct']}/{slot}/cpuacct.usage") or 0)
+
+    def _freezer(self, slot: str) -> str | None:
+        return self._file("freezer", slot)
+
+    def _freeze(self, slot: str) -> bool:
+        if not (freezer := self._freezer(slot)):
+            return super()._freeze(slot)
+        write(freezer, "FROZEN")
+        return procfs.read(freezer) == b"FROZEN\n"

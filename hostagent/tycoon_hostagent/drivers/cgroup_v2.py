@@ -12,7 +12,7 @@ from signal import SIGKILL
 
 from tycoon_hostagent import procfs
 from tycoon_hostagent.drivers.base import Unsupported
-from tycoon_hostagent.drivers.cgroup import CgroupDriver, own_group, write
+from tycoon_hostagent.drivers.cgroup import CgroupDriver, existing, own_group, write
 
 
 class CgroupV2(CgroupDriver):
@@ -21,8 +21,9 @@ class CgroupV2(CgroupDriver):
     weight_range = (1, 10000)
     entry_file = "cgroup.procs"
     threads_file = "cgroup.threads"
+    thaw_word = "0"
 
-    def __init__(self, group: str, earlier_roots: Sequence[str], cores: int) -> None:
+    def __init__(self, group: str, earlier_roots: Sequence[str], cores: int, cards: bool = False) -> None:
         self._leaf: Path | None = None
         if earlier_roots and os.path.exists(f"{earlier_roots[0]}/{self.weight_file}"):
             super().__init__(list(earlier_roots))
@@ -31,6 +32,7 @@ class CgroupV2(CgroupDriver):
             self._hand_down_cpu(parent, f"{group}-agent")
             super().__init__([str(parent / group)])
         write(f"{self.roots[0]}/cgroup.subtree_control", "+cpu")
+        self._thaw_inherited(cards=cards)
 
     def _hand_down_cpu(self, parent: Path, leaf_name: str) -> None:
         if "cpu" not in (parent / "cgroup.controllers").read_text().split():
@@ -49,6 +51,15 @@ class CgroupV2(CgroupDriver):
     def cpu_ns(self, slot: str) -> int:
         stat = procfs.read(f"{self.roots[0]}/{slot}/cpu.stat").split()
         return int(stat[stat.index(b"usage_usec") + 1]) * 1000 if stat else 0
+
+    def _freezer(self, slot: str) -> str | None:
+        return existing(f"{self.roots[0]}/{slot}/cgroup.freeze")  # Since Linux 5.2.
+
+    def _freeze(self, slot: str) -> bool:
+        if not (freezer := self._freezer(slot)):
+            return super()._freeze(slot)
+        write(freezer, "1")
+        return True
 
     def signal(self, slot: str, signal: int) -> None:
         if signal == SIGKILL:

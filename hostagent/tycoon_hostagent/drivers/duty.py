@@ -1,6 +1,7 @@
 """Duty cycling: shares by SIGSTOP and SIGCONT, for an agent with no cgroup rights.
 
-Nothing is stopped, and no timer runs, unless some job wants more than its share.
+Nothing is stopped, and no timer runs, unless some job wants more than its share. A paused slot takes
+no part in the turns.
 """
 
 import asyncio
@@ -27,7 +28,7 @@ class _Slot:
     lag_core_s: float = 0.0
     counted_ns: int | None = None
     stopped: bool = False
-    dying: bool = False
+    inherited: bool = True
     was_stopped: bool = False
     runnable_counts: list[int] = field(default_factory=list)
     """Taken at the end of each turn, since a stopped thread does not show that it wants a core."""
@@ -36,7 +37,7 @@ class _Slot:
 class DutyCycle(Driver):
     name = "duty-cycle"
 
-    def __init__(self, group: str, earlier_roots: Sequence[str], cores: int) -> None:
+    def __init__(self, group: str, earlier_roots: Sequence[str], cores: int, cards: bool = False) -> None:
         super().__init__()
         self._cores = cores
         self._slots: dict[str, _Slot] = {}
@@ -44,7 +45,7 @@ class DutyCycle(Driver):
         self._timer: asyncio.TimerHandle | None = None
 
     def create(self, slot: str) -> list[str]:
-        self._slots.setdefault(slot, _Slot())
+        self._slots.setdefault(slot, _Slot(inherited=False))
         return []
 
     def adopt(self, slot: str, marks: Mapping[bytes, bytes], pid: int, keeper_pid: int | None) -> None:
@@ -53,6 +54,10 @@ class DutyCycle(Driver):
             self._orphans = Orphans(keeper_pid)
         if state.tree is None:
             state.tree = ProcessTree(marks, pid, self._orphans if keeper_pid else None)
+            if slot in self._paused:
+                self._insist(slot)
+            elif state.inherited:
+                self._wake_stopped(slot)
 
     def slots(self) -> list[str]:
         return list(self._slots)
@@ -66,7 +71,8 @@ class DutyCycle(Driver):
 
     def _take_turns(self) -> None:
         self._timer = None
-        slots = [slot for slot in self._slots.values() if slot.tree and not slot.dying]
+        excused = self._paused | self._dying
+        slots = [slot for name, slot in self._slots.items() if slot.tree and name not in excused]
         if not any(is_rationed(slot.target, slot.demand) for slot in slots):
             self._release_all()
             return
@@ -134,18 +140,28 @@ class DutyCycle(Driver):
         return _threads(state.tree.pids) if state and state.tree else []
 
     def signal(self, slot: str, signal: int) -> None:
-        if signal != SIGCONT and (state := self._slots.get(slot)):
-            state.dying = True
-            self._set_stopped(state, False)
         super().signal(slot, signal)
+        if slot in self._dying and (state := self._slots.get(slot)):
+            self._set_stopped(state, False)
 
-    def remove(self, slot: str) -> bool:
+    def _freeze(self, slot: str) -> bool:
+        if state := self._slots.get(slot):
+            state.stopped, state.counted_ns = False, None
+        return super()._freeze(slot)
+
+    def _thaw(self, slot: str) -> None:
+        super()._thaw(slot)
+        if self._timer is None:
+            self._take_turns()
+
+    def _remove(self, slot: str) -> bool:
         if self.pids(slot):
             return False
         self._slots.pop(slot, None)
-        return super().remove(slot)
+        return True
 
     def close(self) -> None:
+        super().close()
         if self._timer:
             self._timer.cancel()
         self._release_all()

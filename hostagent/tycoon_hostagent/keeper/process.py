@@ -47,7 +47,9 @@ class _Job:
     fate: Fate
     log_path: str = ""
     script_folder: str = ""
-    duty_cycled: bool = False
+    signalled: bool = False
+    """The agent may stop it with SIGSTOP."""
+    thaw_files: dict[str, str] = field(default_factory=dict)
     control: int | None = None
     pipes: set[int] = field(default_factory=set)
     watched: bool = False
@@ -120,8 +122,12 @@ class Keeper:
         self._agent.close()
         self._agent, self._unsaved = None, True
         while self._spares:
-            self._spares.popitem()[1].dismiss()
-        if any(job.duty_cycled for job in self._jobs.values()):
+            spare = self._spares.popitem()[1]
+            _thaw(spare.thaw_files)
+            spare.dismiss()
+        for job in self._jobs.values():
+            _thaw(job.thaw_files)
+        if any(job.signalled for job in self._jobs.values()):
             procfs.signal_all(procfs.descend(procfs.children(os.getpid())), signal.SIGCONT)
 
     def _tell(self, message: protocol.FromKeeper) -> None:
@@ -154,7 +160,8 @@ class Keeper:
                         self._close_pipe(job, pipe)
 
     def _launch(self, launch: protocol.Launch) -> None:
-        job = _Job(Fate(launch.job, 0), launch.log_path, duty_cycled=not launch.place.entry_files)
+        job = _Job(Fate(launch.job, 0), launch.log_path, thaw_files=launch.place.thaw_files)
+        job.signalled = not launch.place.entry_files or (launch.pausable and not job.thaw_files)
         self._jobs[launch.job] = job
         spare = self._spares.pop(launch.place.slot, None)
         try:
@@ -257,6 +264,12 @@ class Keeper:
         if job.script_folder:
             shutil.rmtree(job.script_folder, ignore_errors=True)
             Path(_SCRIPT_LINK.format(job.fate.job)).unlink(missing_ok=True)
+
+
+def _thaw(files: dict[str, str]) -> None:
+    for path, word in files.items():
+        with contextlib.suppress(OSError):  # The slot may be gone.
+            Path(path).write_text(word)
 
 
 def main(listener_fd: int) -> None:

@@ -1,6 +1,7 @@
 """What the agent and the keeper say over their Unix socket: msgpack, each message behind its length.
 
-A keeper can be older than its agent, so these messages are a stored format: see VERSION.
+A keeper can be older than its agent, so these messages are a stored format: see VERSION. A field with
+a default can be added within a version, if it is safe for an older keeper to ignore it.
 """
 
 from collections.abc import Iterator
@@ -10,21 +11,27 @@ import msgspec
 
 VERSION = 1
 SOCKET_NAME = "keeper.sock"
+EXPENDABLE_SCORE = b"1000"
+"""An `oom_score_adj` that counts as all the memory at stake, so no size puts another process ahead."""
 
 
 class Prepare(msgspec.Struct, tag=True):
     """Have a process wait in this slot, so that a job has only to be spawned.
 
     The process enters through `entry_files`, and once the job runs it leaves through `exit_files`.
+    `thaw_files` say what to write where, to resume the slot when its agent is lost.
     """
 
     slot: str
     entry_files: list[str]
     exit_files: list[str]
     cpus: list[int]
+    thaw_files: dict[str, str] = {}
 
 
 class Program(msgspec.Struct):
+    """`expendable`: when memory runs out, the kernel is to kill this job before any that is not."""
+
     account: str
     unix_user: str
     argv: list[bytes]
@@ -32,16 +39,18 @@ class Program(msgspec.Struct):
     env: dict[bytes, bytes]
     cwd: bytes | None
     umask: int
+    expendable: bool = False
 
 
 class Launch(msgspec.Struct, tag=True):
-    """`program` is an encoded Program, which the keeper passes on unread."""
+    """`program` is an encoded Program, which the keeper passes on unread. `pausable`: the agent may pause it."""
 
     job: int
     place: Prepare
     log_path: str
     has_script: bool
     program: bytes
+    pausable: bool = False
 
 
 class Watch(msgspec.Struct, tag=True):

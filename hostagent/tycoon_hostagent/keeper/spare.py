@@ -17,11 +17,12 @@ import resource
 import select
 import signal
 import socket
+from collections.abc import Iterator
 from typing import NoReturn
 
 import msgspec
 
-from tycoon_hostagent.keeper.protocol import Failure, Prepare, Program
+from tycoon_hostagent.keeper.protocol import EXPENDABLE_SCORE, Failure, Prepare, Program
 
 _CONTROL, _ORDERS = 3, 4
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
@@ -43,6 +44,7 @@ class Spare:
     """The keeper's handle. `control` yields the job's pid or a Failure."""
 
     def __init__(self, place: Prepare, *, early: bool) -> None:
+        self.thaw_files = place.thaw_files
         opened: list[int] = []
         try:
             opened += os.pipe()
@@ -130,6 +132,8 @@ def _rehearse() -> None:
 def _spawn(program: Program, script_folder: bytes) -> int:
     user = _find_user(program)
     argv = program.argv
+    # Opened now, since a process that has changed its user no longer owns its files in /proc.
+    oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR) if program.expendable else None
     if program.script is not None:
         argv = _unpack_script(program.script, argv, script_folder, user)
     if os.geteuid() == 0:
@@ -150,9 +154,20 @@ def _spawn(program: Program, script_folder: bytes) -> int:
     env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
     try:
         os.putenv(b"PATH", env[b"PATH"])  # posix_spawnp searches the caller's.
-        return os.posix_spawnp(argv[0], argv, env, setsid=True, setsigdef=_SIGNALS, setsigmask=())
+        with contextlib.nullcontext() if oom_score is None else _expendable(oom_score):
+            return os.posix_spawnp(argv[0], argv, env, setsid=True, setsigdef=_SIGNALS, setsigmask=())
     except OSError as error:
         raise _Refused(_explain(argv, error)) from None
+
+
+@contextlib.contextmanager
+def _expendable(oom_score: int) -> Iterator[None]:
+    """The job inherits the score. This process gives it up again, since its death would free nothing."""
+    before = os.read(oom_score, 16)
+    os.write(oom_score, EXPENDABLE_SCORE)
+    yield
+    with contextlib.suppress(OSError):
+        os.write(oom_score, before)
 
 
 def _find_user(program: Program) -> pwd.struct_passwd:
