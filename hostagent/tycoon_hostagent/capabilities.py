@@ -13,6 +13,7 @@ from itertools import takewhile
 
 from tycoon_core.selectors import MAX_LABEL_CHARS
 from tycoon_hostagent import nvml, procfs
+from tycoon_hostagent.gpu.discovery import cards_on_sale
 
 _X86_FEATURES = """
     sse4_1 sse4_2 avx avx2 fma f16c bmi2 aes vaes sha_ni avx_vnni avx512f avx512bw avx512dq avx512vl
@@ -87,7 +88,7 @@ def _os_labels() -> dict[str, str]:
 
 
 def _gpu_labels() -> dict[str, str]:
-    cards = nvml.list_cards()
+    cards = cards_on_sale()
     if not cards:
         return {"gpu.count": "0"}
     # Cards report a little less than they are sold with: an "80 GB" H100 has 79.6 GiB, and `gpu.mem>=80G`

@@ -3,54 +3,44 @@
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
+from standins import pynvml
+from standins.machine import gpu_machine
 from tycoon_core.messages.hosts import check_labels
 from tycoon_core.selectors import parse_selector
 from tycoon_hostagent.capabilities import cpu_labels, detect, kernel_version
-from tycoon_hostagent.nvml import Card, list_cards
 
 H100 = ("NVIDIA H100 80GB HBM3", 81559)
 
 
-class Binding:
-    """Each card is a name and its MiB. Whatever is None fails when it is asked for."""
-
-    class NVMLError(Exception):
-        pass
-
-    def __init__(self, cards):
-        self.sessions = 0
-        self.cards = cards
-        self.nvmlDeviceGetCount = lambda: len(cards)
-        self.nvmlDeviceGetHandleByIndex = lambda index: self.answer(cards[index]) and index
-        self.nvmlDeviceGetUUID = lambda index: f"GPU-{index}"
-        self.nvmlDeviceGetName = lambda index: cards[index][0]
-        self.nvmlDeviceGetMemoryInfo = lambda index: SimpleNamespace(total=self.answer(cards[index][1]) << 20)
-        self.nvmlSystemGetDriverVersion = lambda: "570.124.06"
-
-    def answer(self, value):
-        if value is None:
-            raise self.NVMLError
-        return value
-
-    def nvmlInit(self):
-        self.answer(self.cards)
-        self.sessions += 1
-
-    def nvmlShutdown(self):
-        self.sessions -= 1
+def settings(card):
+    """A card is a name and its MiB. Whatever is None fails when it is asked for."""
+    if card is None:
+        return {"lost": True}
+    return {
+        "name": card[0],
+        "mem_mib": card[1] or 0,
+        "unsupported": [] if card[1] else ["memory", "memory_v2"],
+    }
 
 
 @pytest.fixture
-def gpu_labels(monkeypatch):
-    def with_cards(cards):
-        monkeypatch.setitem(sys.modules, "pynvml", binding := Binding(cards))
-        labels = detect(4, 2**30)
+def gpu_labels():
+    def with_cards(cards, mask=None):
+        sessions = pynvml.sessions
+        with (
+            gpu_machine([settings(card) for card in cards or ()]) as machine,
+            pytest.MonkeyPatch.context() as patch,
+        ):
+            if mask is not None:
+                patch.setenv("CUDA_VISIBLE_DEVICES", mask)
+            if cards is None:
+                (machine.folder / "machine.json").unlink()
+            labels = detect(4, 2**30)
         check_labels(labels)
-        assert binding.sessions == 0
+        assert pynvml.sessions == sessions
         return {key: value for key, value in labels.items() if key.startswith("gpu")}
 
     return with_cards
@@ -135,8 +125,14 @@ def test_mixed_cards_promise_only_what_all_of_them_have(gpu_labels):
 
 
 def test_failed_card_does_not_hide_the_others(gpu_labels):
-    assert "gpu.mem" not in gpu_labels([None, ("NVIDIA GB10", None)])
-    assert list_cards() == [Card(1, "GPU-1", "NVIDIA GB10", 0)]
+    labels = gpu_labels([None, ("NVIDIA GB10", None)])
+    assert (labels["gpu.count"], labels["gpu.model"], labels.get("gpu.mem")) == ("1", "gb10", None)
+
+
+def test_labels_describe_only_the_cards_on_sale(gpu_labels):
+    cards = [("Tesla T4", 15360), H100, H100]
+    assert gpu_labels(cards, mask="1,2") == gpu_labels([H100, H100])
+    assert gpu_labels(cards, mask="") == {"gpu.count": "0"}
 
 
 @pytest.mark.parametrize("cards", [[], [None], None], ids=["no cards", "failed card", "failed driver"])

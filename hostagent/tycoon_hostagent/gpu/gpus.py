@@ -1,0 +1,108 @@
+"""All of a host's cards, as the agent sees them. Only `run` awaits, and a host without cards does nothing."""
+
+import asyncio
+import glob
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tycoon_core.messages.cards import CardOffer, CardState
+from tycoon_hostagent import nvml
+from tycoon_hostagent.drivers.base import Driver
+from tycoon_hostagent.gpu.card import Card, Seat
+from tycoon_hostagent.gpu.discovery import MASK
+
+
+@dataclass(frozen=True)
+class GpuUse:
+    """`owed_micros` and `paused_s` are new since the last reading. Shares are in cards."""
+
+    owed_micros: int = 0
+    paused_s: float = 0.0
+    paid_share: float = 0.0
+    measured_share: float = 0.0
+    paying_micros: float = 0.0
+    mem_bytes: int = 0
+    peak_bytes: int = 0
+    idle_s: float = 0.0
+    over_memory: bool = False
+
+
+@dataclass
+class _Job:
+    seats: dict[Card, Seat]
+    peak_bytes: int = 0
+
+
+class Gpus:
+    """Every method is safe on a slot that was never admitted."""
+
+    def __init__(self, driver: Driver, offers: Sequence[CardOffer]) -> None:
+        self._cards = {offer.uuid: Card(driver, offer.uuid) for offer in offers}
+        self._devices = {card.uuid: card.device for card in nvml.list_cards()}
+        self._jobs: dict[str, _Job] = {}
+
+    async def run(self) -> None:
+        """Until cancelled, even with no cards."""
+        async with asyncio.TaskGroup() as group:
+            for card in self._cards.values():
+                group.create_task(card.run())
+            await asyncio.Event().wait()
+
+    def close(self) -> None:
+        for slot in list(self._jobs):
+            self.release(slot)
+
+    def environment(self, uuids: Sequence[str]) -> dict[bytes, bytes]:
+        """An unset mask would show every card, so a job with none gets an empty one."""
+        return {MASK.encode(): ",".join(uuids).encode()}
+
+    def other_devices(self, uuids: Sequence[str]) -> list[str]:
+        """The machine's cards but these. None, if there is no telling which files are these cards'."""
+        own = {self._devices.get(uuid, "") for uuid in uuids}
+        if "" in own:
+            return []
+        # A card that NVML cannot describe still has its file.
+        return sorted({*self._devices.values(), *glob.glob("/dev/nvidia[0-9]*")} - own - {""})
+
+    def admit(self, slot: str, uuids: Sequence[str], mem_bytes: int | None) -> None:
+        """With `mem_bytes` the job shares its card. A card that is no longer on sale goes unmetered."""
+        self.release(slot)
+        if cards := [self._cards[uuid] for uuid in dict.fromkeys(uuids) if uuid in self._cards]:
+            self._jobs[slot] = _Job({card: card.seat(slot, mem_bytes) for card in cards})
+
+    def release(self, slot: str) -> None:
+        for card in self._jobs.pop(slot, _Job({})).seats:
+            card.unseat(slot)
+
+    def set_bid(self, slot: str, bid_micros: float, stopping: bool) -> None:
+        for card, seat in self._jobs.get(slot, _Job({})).seats.items():
+            player = seat.player
+            if seat.limit_bytes is not None and (player.bid, player.pausable) != (bid_micros, not stopping):
+                player.bid, player.pausable = bid_micros, not stopping
+                card.take_turns()
+
+    def meter(self, slot: str) -> GpuUse:
+        """Only turns are charged for here: a job that has its cards to itself owes nothing for their time."""
+        if (job := self._jobs.get(slot)) is None:
+            return GpuUse()
+        seats, paused_s = job.seats.values(), 0.0
+        for seat in seats:
+            seat.count_pause(time.monotonic())
+            paused_s, seat.paused_s = paused_s + seat.paused_s, 0.0
+        mem_bytes = sum(seat.mem_bytes for seat in seats)
+        job.peak_bytes = max(job.peak_bytes, mem_bytes)
+        return GpuUse(
+            owed_micros=sum(seat.player.bill.collect() for seat in seats),
+            paused_s=paused_s,
+            paid_share=sum(1.0 if seat.limit_bytes is None else seat.player.share for seat in seats),
+            measured_share=sum(seat.player.measured for seat in seats),
+            paying_micros=sum(card.price_micros * seat.player.share for card, seat in job.seats.items()),
+            mem_bytes=mem_bytes,
+            peak_bytes=job.peak_bytes,
+            idle_s=min(seat.player.appetite.quiet_s for seat in seats),
+            over_memory=any(seat.over_memory for seat in seats),
+        )
+
+    def states(self) -> list[CardState]:
+        return [card.state() for card in self._cards.values()]
