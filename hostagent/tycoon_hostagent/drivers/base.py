@@ -5,7 +5,7 @@ import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from tycoon_core.errors import InvalidInput
 from tycoon_hostagent import procfs
@@ -26,6 +26,30 @@ class Share(Protocol):
     weight: float
 
 
+class MemoryReading(NamedTuple):
+    held_bytes: int
+    """What the kernel cannot drop: anonymous and shared memory."""
+    cache_bytes: int = 0
+    most_bytes: int = 0
+    """The kernel's own peak, cache included."""
+    lost_process: bool = False
+    """The kernel has killed a process of the slot for lack of memory."""
+    hit_limit: bool = False
+
+
+class MemoryGroups(Protocol):
+    """A memory controller. The kernel may refuse a limit, with OSError."""
+
+    def limit_all(self, limit_bytes: int) -> None: ...
+
+    def limit(self, slot: str, limit_bytes: int) -> None: ...
+
+    def covers(self, slot: str) -> bool:
+        """False for a slot that was made before the agent used the controller."""
+
+    def read(self, slot: str) -> MemoryReading: ...
+
+
 class Driver(abc.ABC):
     """A slot holds all the processes of one job. It is made ahead of need, so it has a name of its own."""
 
@@ -34,6 +58,7 @@ class Driver(abc.ABC):
     def __init__(self) -> None:
         self.roots: list[str] = []
         """Where the slots live. A restarted agent passes these back to find them again."""
+        self.memory: MemoryGroups | None = None
         self._watches: dict[str, DemandWatch] = {}
         self._paused: set[str] = set()
         self._dying: set[str] = set()

@@ -5,13 +5,14 @@ import contextlib
 import errno
 import os
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from signal import SIGKILL
 from typing import ClassVar
 
 from tycoon_hostagent import procfs
 from tycoon_hostagent.drivers.base import Driver, Share, Unsupported
+from tycoon_hostagent.drivers.device_filter import Device, find_device
 
 
 def own_group(controller: str | None, pid: int | str = "self") -> Path:
@@ -53,6 +54,7 @@ class CgroupDriver(Driver):
         self.roots = roots
         self._weights: dict[str, int] = {}
         self._scaled: dict[str, float] = {}
+        self._denied: dict[str, set[Device]] = {}
         for parent in (os.path.dirname(root) for root in roots):  # First, so that a refusal leaves no group.
             if not os.access(parent, os.W_OK):
                 raise Unsupported(f"this user cannot make groups in {parent}")
@@ -79,6 +81,20 @@ class CgroupDriver(Driver):
             write(freezer, self.thaw_word)
         else:
             super()._thaw(slot)
+
+    def deny_devices(self, slot: str, paths: Sequence[str]) -> bool:
+        found = [find_device(path) for path in paths]
+        new = set(filter(None, found)) - self._denied.get(slot, set())
+        try:
+            if new and not self._deny(slot, new):
+                return False
+        except OSError:
+            return False
+        self._denied.setdefault(slot, set()).update(new)
+        return None not in found
+
+    @abc.abstractmethod
+    def _deny(self, slot: str, devices: Collection[Device]) -> bool: ...
 
     def create(self, slot: str) -> list[str]:
         for root in self.roots:
@@ -131,6 +147,7 @@ class CgroupDriver(Driver):
         if not all(_remove_group(f"{root}/{slot}") for root in reversed(self.roots)):
             return False
         self._weights.pop(slot, None)
+        self._denied.pop(slot, None)
         return True
 
     def close(self) -> None:

@@ -6,15 +6,18 @@ files in it, and a restarted agent keeps the roots that it is given.
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tycoon_hostagent import procfs
 from tycoon_hostagent.drivers.base import Unsupported
 from tycoon_hostagent.drivers.cgroup import CgroupDriver, existing, own_group, write
+from tycoon_hostagent.drivers.device_filter import Device, deny_v1
+from tycoon_hostagent.drivers.memory_groups import MemoryV1
 
 _TELLTALES = {
     "cpu": "cpu.shares",
     "cpuacct": "cpuacct.usage",
+    "memory": "memory.limit_in_bytes",
     "freezer": "freezer.state",
     "devices": "devices.deny",
 }
@@ -30,13 +33,17 @@ class CgroupV1(CgroupDriver):
 
     def __init__(self, group: str, earlier_roots: Sequence[str], cores: int, cards: bool = False) -> None:
         self._root_of = {controller: str(own_group(controller) / group) for controller in ("cpu", "cpuacct")}
-        for controller in ("freezer", "devices") if cards else ():
+        for controller in ("memory", "freezer", "devices") if cards else ("memory",):
             with contextlib.suppress(Unsupported):
                 if os.access(parent := own_group(controller), os.W_OK):
                     self._root_of[controller] = str(parent / group)
         for controller, telltale in _TELLTALES.items():
-            self._root_of |= {controller: root for root in earlier_roots if existing(f"{root}/{telltale}")}
+            for root in earlier_roots:
+                if existing(f"{root}/{telltale}"):
+                    self._root_of[controller] = root
         super().__init__(list(dict.fromkeys(self._root_of.values())))
+        if memory_root := self._root_of.get("memory"):
+            self.memory = MemoryV1(memory_root)
         self._thaw_inherited(cards=cards)
 
     def _file(self, controller: str, slot: str) -> str | None:
@@ -46,6 +53,9 @@ class CgroupV1(CgroupDriver):
 
     def cpu_ns(self, slot: str) -> int:
         return int(procfs.read(f"{self._root_of['cpuacct']}/{slot}/cpuacct.usage") or 0)
+
+    def _deny(self, slot: str, devices: Collection[Device]) -> bool:
+        return "devices" in self._root_of and deny_v1(f"{self._root_of['devices']}/{slot}", devices)
 
     def _freezer(self, slot: str) -> str | None:
         return self._file("freezer", slot)

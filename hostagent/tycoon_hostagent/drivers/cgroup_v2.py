@@ -6,13 +6,15 @@ group, it steps into a leaf to make room. It never moves anyone else's process.
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from signal import SIGKILL
 
 from tycoon_hostagent import procfs
 from tycoon_hostagent.drivers.base import Unsupported
 from tycoon_hostagent.drivers.cgroup import CgroupDriver, existing, own_group, write
+from tycoon_hostagent.drivers.device_filter import Device, deny_v2
+from tycoon_hostagent.drivers.memory_groups import MemoryV2
 
 
 class CgroupV2(CgroupDriver):
@@ -32,6 +34,11 @@ class CgroupV2(CgroupDriver):
             self._hand_down_cpu(parent, f"{group}-agent")
             super().__init__([str(parent / group)])
         write(f"{self.roots[0]}/cgroup.subtree_control", "+cpu")
+        with contextlib.suppress(OSError):  # Where the controller is not delegated, memory is polled.
+            for folder in (os.path.dirname(self.roots[0]), self.roots[0]):
+                if b"memory" not in procfs.read(f"{folder}/cgroup.subtree_control").split():
+                    write(f"{folder}/cgroup.subtree_control", "+memory")
+            self.memory = MemoryV2(self.roots[0])
         self._thaw_inherited(cards=cards)
 
     def _hand_down_cpu(self, parent: Path, leaf_name: str) -> None:
@@ -47,6 +54,16 @@ class CgroupV2(CgroupDriver):
             self._leaf.mkdir(exist_ok=True)
             write(self._leaf / "cgroup.procs", "0")
         write(parent / "cgroup.subtree_control", "+cpu")
+
+    def create(self, slot: str) -> list[str]:
+        entry_files = super().create(slot)
+        if isinstance(self.memory, MemoryV2):
+            with contextlib.suppress(FileNotFoundError):  # Before Linux 4.19 there is no such file.
+                self.memory.cover(slot)
+        return entry_files
+
+    def _deny(self, slot: str, devices: Collection[Device]) -> bool:
+        return deny_v2(f"{self.roots[0]}/{slot}", devices)
 
     def cpu_ns(self, slot: str) -> int:
         stat = procfs.read(f"{self.roots[0]}/{slot}/cpu.stat").split()
@@ -71,6 +88,6 @@ class CgroupV2(CgroupDriver):
         super().close()
         if self._leaf and not os.path.exists(self.roots[0]):
             with contextlib.suppress(OSError):
-                write(self._leaf.parent / "cgroup.subtree_control", "-cpu")
+                write(self._leaf.parent / "cgroup.subtree_control", "-cpu -memory")
                 write(self._leaf.parent / "cgroup.procs", "0")
                 self._leaf.rmdir()

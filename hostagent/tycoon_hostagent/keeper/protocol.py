@@ -43,7 +43,7 @@ class Program(msgspec.Struct):
 
 
 class Launch(msgspec.Struct, tag=True):
-    """`program` is an encoded Program, which the keeper passes on unread. `pausable`: the agent may pause it."""
+    """`program` is an encoded Program, which the keeper passes on unread."""
 
     job: int
     place: Prepare
@@ -51,6 +51,7 @@ class Launch(msgspec.Struct, tag=True):
     has_script: bool
     program: bytes
     pausable: bool = False
+    """The agent may pause the job, if need be with SIGSTOP."""
 
 
 class Watch(msgspec.Struct, tag=True):
