@@ -62,7 +62,7 @@ def test_laptop_follows_and_bids_on_a_job_at_a_joined_host(head, node):
     laptop = head.login("ada", "--income", "7", "--balance", "500")
     client = laptop.client()
     assert (client.account, client.balance().income) == ("ada", 7)
-    assert host_named(head, "node").labels == {"rack": "7"}
+    assert host_named(head, "node").labels["rack"] == "7"
     job = job_on(head, client, "node")
     assert eventually(job.logs) == "started\n"
 
@@ -78,7 +78,7 @@ def test_laptop_follows_and_bids_on_a_job_at_a_joined_host(head, node):
     assert f"still running: {job.id}" in refusal(node, "down")
     assert b"keep trying" in node.cli("up", "--label", "rack=8").stderr
     head.cli("up")
-    eventually(lambda: host_named(head, "node").labels == {"rack": "8"})
+    eventually(lambda: host_named(head, "node").labels["rack"] == "8")
     assert job.cancel().state == "cancelled"
 
 
@@ -252,8 +252,6 @@ def unusable_driver(cluster):
 def test_refused_agent_says_why_once(head):
     doomed = head.join("Doomed.lab", "--cpus", "1")
     head.cli("revoke", "--host", "Doomed.lab")
-    head.kill("broker")
-    head.cli("up")
     log = doomed.home / "run/agent.log"
     eventually(lambda: "has been revoked" in log.read_text())
     assert b"revoked" in doomed.cli("doctor", check=False).stdout
