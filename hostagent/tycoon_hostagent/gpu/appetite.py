@@ -6,7 +6,7 @@ Only time in which the job was free to run counts as evidence, so a paused job k
 import math
 from dataclasses import dataclass
 
-FULL = 0.9
+_FULL = 0.9
 """A card this busy makes kernels wait."""
 _MEMORY_S = 1.5
 _IDLE_ON_EMPTY_CARD_S = 0.2
@@ -43,7 +43,7 @@ class Appetite:
             kept = min(1, _IDLE_ON_EMPTY_CARD_S / self._free_s)
             self._free_s, self._used_s, self._others_s = self._free_s * kept, 0.0, self._others_s * kept
         # The driver slices a full card evenly: for each second a job ran, it waited one for each rival.
-        full = self._used_s + self._others_s >= FULL * self._free_s
+        full = self._used_s + self._others_s >= _FULL * self._free_s
         waited_s = min(self._others_s, self._used_s * max(1, rivals)) if full else 0.0
         demand = self._used_s and self._used_s / max(self._used_s, self._free_s - waited_s)
         self.demand = demand if demand >= _LEAST else 0.0

@@ -16,12 +16,13 @@ from dataclasses import dataclass
 from tycoon_core.messages.cards import CardState
 from tycoon_hostagent.drivers.base import Driver
 from tycoon_hostagent.gpu.census import Census, coarse
-from tycoon_hostagent.gpu.turns import Player, Turns
-from tycoon_hostagent.nvml import CardFault, Reading, Sensor
+from tycoon_hostagent.gpu.turns import Player, Turns, Unplaced
+from tycoon_hostagent.nvml import Activity, CardFault, Reading, Sensor
 
 _POLL_S = (1.0, 0.2, 0.05)
 """With no job, with one, and with more."""
 ANSWER_S = 5.0
+_LATELY_S = 1.5
 _log = logging.getLogger(__name__)
 
 
@@ -48,6 +49,7 @@ class Card:
         self._sensor, self._census, self._turns = Sensor(uuid), Census(driver.pids), Turns()
         self._seats: dict[str, Seat] = {}
         self._limits_to_set: dict[str, int] = {}
+        self._unplaced_ran_at: dict[int, float] = {}
         self._used_bytes = 0
         self._fault: str | None = None
         self._joined = asyncio.Event()
@@ -140,16 +142,24 @@ class Card:
             own = (process for pid, process in reading.processes.items() if census.slot_of(pid) == slot)
             seat.mem_bytes = sum(process.mem_bytes or 0 for process in own)
             seat.over_memory |= seat.limit_bytes is not None and seat.mem_bytes > seat.limit_bytes
-        if activity := reading.activity:
-            used: defaultdict[str, float] = defaultdict(float)
-            unplaced = activity.busy if activity.by_pid is None else 0.0
-            for pid, part in (activity.by_pid or {}).items():
-                if owner := census.slot_of(pid):
-                    used[owner] += part
-                elif census.is_unplaced(pid):
-                    unplaced += part
-            self._turns.observe(asked_at - activity.age_s, activity.busy, used, unplaced)
+        if reading.activity:
+            self._account(asked_at - reading.activity.age_s, reading.activity)
         self.take_turns()
+
+    def _account(self, until: float, activity: Activity) -> None:
+        if activity.by_pid is None:
+            self._turns.observe(until, activity.busy, {}, Unplaced(activity.busy))
+            return
+        used: defaultdict[str, float] = defaultdict(float)
+        ran_at = {pid: at for pid, at in self._unplaced_ran_at.items() if until - at < _LATELY_S}
+        unplaced = 0.0
+        for pid, part in activity.by_pid.items():
+            if owner := self._census.slot_of(pid):
+                used[owner] += part
+            elif part and self._census.is_unplaced(pid):
+                unplaced, ran_at[pid] = unplaced + part, until
+        self._unplaced_ran_at = ran_at
+        self._turns.observe(until, activity.busy, used, Unplaced(unplaced, len(ran_at)))
 
 
 def _on_own_thread(call: Callable[[], tuple[float, Reading]]) -> asyncio.Future[tuple[float, Reading]]:

@@ -14,13 +14,17 @@ from typing import NamedTuple
 from tycoon_core import market
 from tycoon_core.money import HOUR_S
 from tycoon_hostagent.fairness import clamp, is_rationed, lag_changes
-from tycoon_hostagent.gpu.appetite import FULL, Appetite
+from tycoon_hostagent.gpu.appetite import Appetite
 
 TURN_S = 0.25
 """The shortest turn. Equal bids alternate at twice this; a job with 3/4 of the card keeps it 4 times this."""
 MAX_LAG_S = 5.0
 """Debt has to cover a deep queue of kernels, which can hold seconds of work."""
 _LIGHT = 0.5
+_GAPPY = 0.85
+"""Below this load, a job that is not ahead runs beside the holder of the turn."""
+_SAMPLES_A_TURN = 1.25
+"""Turns shorter than a sample could not be told apart, so a card that is sampled slowly gets longer ones."""
 _SMOOTHING_S = 3.0
 _RETRY_S = 5.0
 
@@ -69,6 +73,13 @@ class Player:
         return self.pausable and (self.demand > _LIGHT or is_rationed(self.share, self.demand))
 
 
+class Unplaced(NamedTuple):
+    """The part of the time taken by players that cannot be told apart, and how many processes lately ran."""
+
+    busy: float = 0.0
+    processes: float = math.inf
+
+
 class _Stretch(NamedTuple):
     start: float
     price: float
@@ -83,6 +94,7 @@ class Turns:
         self.players: dict[str, Player] = {}
         self.price_micros = 0.0
         self.busy = 0.0
+        self._sample_s = 0.0
         self._unsampled: deque[_Stretch] = deque()
 
     def decide(self, now: float) -> None:
@@ -101,10 +113,8 @@ class Turns:
         if not self._unsampled or self._unsampled[-1][1:] != stretch[1:]:
             self._unsampled.append(stretch)
 
-    def observe(self, until: float, busy: float, used: Mapping[str, float], unplaced: float = 0.0) -> None:
-        """The parts of the time since the last sample in which kernels ran: anyone's, each player's, and
-        those of players that cannot be told apart.
-        """
+    def observe(self, until: float, busy: float, used: Mapping[str, float], unplaced: Unplaced) -> None:
+        """The parts of the time since the last sample in which kernels ran: anyone's, and each player's."""
         stretches = self._stretches(until)
         if not (span_s := sum(length_s for _, length_s in stretches)):
             return
@@ -112,22 +122,21 @@ class Turns:
             self._unsampled.popleft()
         self._unsampled[0] = self._unsampled[0]._replace(start=until)
         free_s = {name: sum(s for at, s in stretches if name in at.free) for name in self.players}
-        guessed = self._guess(free_s)
-        used_s = {name: (used.get(name, 0) + unplaced * guessed[name]) * span_s for name in self.players}
+        guessed = self._guess(free_s, unplaced.processes)
+        used_s = {name: (used.get(name, 0) + unplaced.busy * guessed[name]) * span_s for name in self.players}
+        self._unlump(used_s, stretches)
         for name, lag_s in self._lags_after(stretches, used_s).items():
             self.players[name].lag_s = lag_s
         price = sum(at.price * length_s for at, length_s in stretches) / span_s
         newness = 1 - math.exp(-span_s / _SMOOTHING_S)
         self.busy += (busy - self.busy) * newness
-        load = {name: player.demand * free_s[name] / span_s for name, player in self.players.items()}
+        self._sample_s += (span_s - self._sample_s) * newness
         for name, player in self.players.items():
             won = sum(at.price * at.shares.get(name, 0) * length_s for at, length_s in stretches)
             carry = price * player.share * MAX_LAG_S
             player.bill.add(won / HOUR_S, price * used_s[name] / HOUR_S, carry / HOUR_S)
             player.measured += (used_s[name] / span_s - player.measured) * newness
-            # The others' kernels are taken to have filled the time that it was paused first.
-            others_s = max(0, busy * span_s - used_s[name] - (span_s - free_s[name]))
-            player.appetite.observe(free_s[name], used_s[name], others_s, sum(load.values()) - load[name])
+        self._learn_demands(span_s, busy * span_s, free_s, used_s)
 
     def forget(self) -> None:
         """The card cannot be measured, so nobody is known to want it: nobody will wait, and nobody pay."""
@@ -137,16 +146,18 @@ class Turns:
             player.appetite, player.lag_s, player.measured = Appetite(), 0.0, 0.0
 
     def _choose(self, lags: Mapping[str, float]) -> None:
+        turn_s = max(TURN_S, _SAMPLES_A_TURN * min(self._sample_s, 1))
+
         def claim(name: str) -> tuple[bool, float]:
             player = self.players[name]
-            return player.share > 0, lags[name] + (0 if player.paused else TURN_S)
+            return player.share > 0, lags[name] + (0 if player.paused else turn_s)
 
         line = sorted((name for name, p in self.players.items() if p.takes_turns), key=claim, reverse=True)
         load = sum(player.demand for player in self.players.values() if not player.takes_turns)
         waiting = set()
         for name in line:
             player = self.players[name]
-            fills_gaps = load < FULL and claim(name)[1] > TURN_S / 2
+            fills_gaps = load < _GAPPY and claim(name)[1] > 0
             entitled = player.share > 0 and (name == line[0] or fills_gaps)
             if entitled or load < _LIGHT or not is_rationed(1 - load, player.demand):
                 load += player.demand
@@ -183,10 +194,38 @@ class Turns:
             for name, player in self.players.items()
         }
 
-    def _guess(self, free_s: Mapping[str, float]) -> Mapping[str, float]:
-        """Whose unplaced kernels were. An idle job is suspected now and then, and its turn settles it."""
+    def _learn_demands(
+        self, span_s: float, busy_s: float, free_s: Mapping[str, float], used_s: Mapping[str, float]
+    ) -> None:
+        load = {name: player.demand * free_s[name] / span_s for name, player in self.players.items()}
+        overrun_s = {name: max(0, used_s[name] - free_s[name]) for name in self.players}
+        for name, player in self.players.items():
+            # Time lost to another's overrun says nothing of what this job wants.
+            chance_s = max(0, free_s[name] - sum(overrun_s.values()) + overrun_s[name])
+            others_s = max(0, busy_s - used_s[name] - (span_s - chance_s))
+            player.appetite.observe(chance_s, used_s[name], others_s, sum(load.values()) - load[name])
+
+    def _unlump(self, used_s: dict[str, float], stretches: list[tuple[_Stretch, float]]) -> None:
+        """A sample can credit all of its time to the job that had the card at its end. What that job cannot
+        have had, since it had yet to be resumed, goes back to those before it.
+        """
+        first = stretches[0][0]
+        before = {name: p.demand for name, p in self.players.items() if name in first.free and p.demand}
+        for name in used_s.keys() & (stretches[-1][0].free - first.free):
+            resumed = next(at for at, (stretch, _) in enumerate(stretches) if name in stretch.free)
+            excess_s = max(0, used_s[name] - sum(length_s for _, length_s in stretches[resumed:]))
+            used_s[name] -= excess_s
+            for other, demand in before.items():
+                used_s[other] += excess_s * demand / sum(before.values())
+
+    def _guess(self, free_s: Mapping[str, float], processes: float) -> Mapping[str, float]:
+        """Whose unplaced kernels were. If more processes ran than busy jobs explain, an idle job is suspected
+        now and then, and its turn settles it.
+        """
+        unexplained = processes > sum(1 for name, p in self.players.items() if p.demand and free_s[name])
+        retry_s = _RETRY_S if unexplained else math.inf
         weights = {
-            name: free_s[name] * (player.demand or player.appetite.quiet_s > _RETRY_S)
+            name: free_s[name] * (min(1, player.demand / _LIGHT) or player.appetite.quiet_s > retry_s)
             for name, player in self.players.items()
         }
         likely = weights if any(weights.values()) else free_s
