@@ -219,13 +219,18 @@ class Turns:
                 used_s[other] += excess_s * demand / sum(before.values())
 
     def _guess(self, free_s: Mapping[str, float], processes: float) -> Mapping[str, float]:
-        """Whose unplaced kernels were. If more processes ran than busy jobs explain, an idle job is suspected
-        now and then, and its turn settles it.
+        """Whose unplaced kernels were: the keenest jobs', no more of them than there were processes. If those
+        leave a process unexplained, an idle job is suspected now and then, and its turn settles it.
         """
-        unexplained = processes > sum(1 for name, p in self.players.items() if p.demand and free_s[name])
-        retry_s = _RETRY_S if unexplained else math.inf
+        keen = sorted(
+            (p.demand for name, p in self.players.items() if p.demand and free_s[name]), reverse=True
+        )
+        least = keen[int(processes) - 1] if 0 < processes < len(keen) else 0.0
+        retry_s = _RETRY_S if processes > len(keen) else math.inf
         weights = {
             name: free_s[name] * (min(1, player.demand / _LIGHT) or player.appetite.quiet_s > retry_s)
+            if player.demand >= least
+            else 0.0
             for name, player in self.players.items()
         }
         likely = weights if any(weights.values()) else free_s
