@@ -94,8 +94,8 @@ class Host:
         self.guard.admit(job.slot, job.declared_bytes)
         if before:
             before(job.slot)
+        cwd = b"/" if user else os.fsencode(self.folder)
         user = user or pwd.getpwuid(os.geteuid()).pw_name
-        cwd = b"/" if user == "nobody" else os.fsencode(self.folder)
         program = protocol.Program(
             "ada", user, list(map(os.fsencode, argv)), None, job.marks, cwd, 0o22, expendable and not mib
         )
