@@ -7,8 +7,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/tycoon demo
 
+# Most tests spend their time waiting, so they run side by side. Those that measure need the cores to themselves.
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not measures" -n 3 --dist loadfile
+	$(BIN)/pytest -m measures
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -21,7 +23,8 @@ bench: .venv/installed
 	$(BIN)/python loadtests/shares.py
 	$(BIN)/python loadtests/shares.py --driver duty-cycle
 
-loadtest: .venv/installed-dev
+load# Most tests spend their time waiting, so they run side by side. Those that measure need the cores to themselves.
+test: .venv/installed-dev
 	$(BIN)/locust -f loadtests/locustfile.py --headless --only-summary -u 50 -r 25 -t 20s
 
 clean:

@@ -16,7 +16,7 @@ from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from lab import Lab, scan_every_host
-from tycoon_broker.placement import Group
+from tycoon_broker.groups import Group
 from tycoon_core.messages import link
 
 EVENTS = 200
@@ -80,7 +80,7 @@ def measure(hosts, tasks, groups, scans):
     del lab
     gc.unfreeze()
     lab, _ = build(hosts, tasks, groups)
-    with mock.patch.object(Group, "best_host", scan_every_host):
+    with mock.patch.object(Group, "ranked", scan_every_host):
         scan_times, scanned = events(lab, scans)
     assert placements[:scans] == scanned
     assert all(placements)

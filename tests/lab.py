@@ -5,13 +5,15 @@ from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.explain import explain
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.matching import misfits
-from tycoon_broker.prospects import least_bid, prospect, reaches
+from tycoon_broker.prospects import least_bid, prospect
 from tycoon_broker.records import Records
+from tycoon_broker.rooms import Room, distance
 from tycoon_broker.roster import Roster
 from tycoon_core import market
 from tycoon_core.dependencies import parse_dependencies
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.cards import CardOffer
 from tycoon_core.messages.jobs import JobSpec
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.money import HOUR_S, MICROS
@@ -39,14 +41,22 @@ class Host:
 
     def __init__(self, name, cores):
         self.name, self.cores, self.sent, self.closed = name, cores, [], False
-        self.terms, self.spent = {}, {}
+        self.terms, self.spent, self.rents, self.probes, self.stopping = {}, {}, {}, [], set()
+        self.now = lambda: 1
+        self.started = {}
 
     def send(self, message):
         self.sent.append(message)
         match message:
             case link.Assign():
                 self.terms[message.terms.key] = message.terms
-                self.spent[message.terms.key] = 0
+                self.spent[message.terms.key], self.started[message.terms.key] = 0, self.now()
+            case link.Rent():
+                self.rents[message.key] = message.rate_micros
+            case link.Probe():
+                self.probes.append(message.key)
+            case link.Stop() if message.key in self.terms:
+                self.stopping.add(message.key)
             case link.Allow() if message.key in self.terms:
                 self.terms[message.key].budget_micros = message.budget_micros
             case link.Amend():
@@ -77,15 +87,18 @@ class Host:
             if terms.budget_micros is not None:
                 self.spent[key] = min(self.spent[key], terms.budget_micros)
             status = link.Status(
-                state="running", started_at=1, spent_micros=self.spent[key], funded_micros=bid
+                state="running", started_at=self.started[key], spent_micros=self.spent[key], funded_micros=bid
             )
             status.wanted_cores, status.paid_cores, status.measured_cores = terms.cpus, cores, cores
             reports.append(link.Report(key, terms.bid, status))
         return link.Reports(price, reports)
 
     def end(self, key, state="succeeded"):
+        self.stopping.discard(key)
         code = 0 if state == "succeeded" else 1
-        status = link.Status(state=state, started_at=1, exit_code=code, spent_micros=self.spent.pop(key))
+        status = link.Status(
+            state=state, started_at=self.started[key], exit_code=code, spent_micros=self.spent.pop(key)
+        )
         return link.Reports(0, [link.Report(key, self.terms.pop(key).bid, status)])
 
 
@@ -98,9 +111,12 @@ class Lab:
         self.roster = Roster(self.life, lambda: self.now)
         self.broker = Dispatcher(self.life, self.roster)
 
-    def connect(self, name, *reports, epoch="first", cores=1, mem_gib=1, labels=None, **offered):
+    def connect(self, name, *reports, epoch="first", cores=1, mem_gib=1, labels=None, gpus=(), **offered):
+        """`gpus` holds each card's GiB."""
         host = self.hosts[name] = Host(name, cores)
-        offer = link.Offer(epoch, "", "", cores, mem_gib * GIB, labels or {}, **offered)
+        host.now = lambda: self.now
+        offered["cards"] = [CardOffer(f"{name}-{at}", at, "card", gib * GIB) for at, gib in enumerate(gpus)]
+        offer = link.Offer(epoch, f"https://{name}:1", "", cores, mem_gib * GIB, labels or {}, **offered)
         self.roster.on_hello(name, link.Hello(offer, list(reports)), host)
         self.store.sync()
         return host
@@ -127,6 +143,16 @@ class Lab:
             if self.life.links.get(host.name) is host:
                 self.hear(host, host.run(seconds))
 
+    def answer(self):
+        """Have the hosts answer probes and finish stopping, until there is nothing left to answer."""
+        while busy := [h for h in self.life.links.values() if h.probes or h.stopping]:
+            for host in busy:
+                if host.probes:
+                    self.roster.on_ready(host.name, link.Ready(host.probes.pop(), 20000))
+                    self.store.sync()
+                else:
+                    self.hear(host, host.end(min(host.stopping), "cancelled"))
+
     def end(self, job, state="succeeded"):
         """End the job's oldest attempt."""
         attempt = next(iter(job.attempts.values()))
@@ -145,15 +171,15 @@ class Lab:
 
 
 def scan_every_host(group, bid_micros):
-    """Stands in for `Group.best_host`, and remembers nothing."""
-    kind, books = group.kind, group._books
-    fits = (
-        prospect(book, bid_micros, kind.shape.cpus, kind.prefer, kind.array)
-        for book in books.hosts.values()
-        if book.open
-        and not any(misfits(book, kind.shape))
-        and not kind.crowds(books, book)
-        and reaches(bid_micros, least_bid(book, kind.shape.cpus, kind.array))
-    )
-    best = min(fits, default=None)
-    return best and books.hosts[best.host]
+    """Stands in for `Group.ranked`, and remembers nothing."""
+    kind, books, shape, fits = group.kind, group._books, group.kind.shape, []
+    group._short, group._nearest = {}, (-1, group._nearest[1])
+    for book in books.hosts.values():
+        if not book.open or any(misfits(book, shape)) or kind.crowds(books, book):
+            continue
+        if shape.holds and not Room(book).has_room(shape):
+            if market.reaches(bid_micros, book.entry_micros) and (away := distance(book, shape)):
+                group._short[book.name] = away
+        elif market.reaches(bid_micros, least_bid(book, shape, kind.array)):
+            fits.append(prospect(book, bid_micros, shape, kind.prefer, kind.array))
+    yield from (books.hosts[fit.host] for fit in sorted(fits))

@@ -29,6 +29,7 @@ def test_each_task_runs_once_and_run_streams_them_in_order(cluster, spec, ids, t
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.measures
 def test_throttle_in_the_range_runs_four_at_a_time(market):
     job = market.submit(["sleep", "0.4"], array="0-15%4", cpus=0.1)
     assert job.wait().tasks.succeeded == 16
@@ -52,6 +53,7 @@ def test_array_is_one_line_in_jobs_and_one_in_the_statement(cluster):
     assert 0 < info.spent == pytest.approx(sum(task.spent for task in job.tasks()))
 
 
+@pytest.mark.measures
 def test_array_spends_its_one_budget_exactly_and_goes_on(cluster):
     user = cluster.user()
     rival = cluster.client().submit(BUSY, bid=1000)

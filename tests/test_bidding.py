@@ -9,6 +9,8 @@ import pytest
 from harness import BUSY, eventually, watch_cores
 from tycoon.bidding import HoldShare
 
+pytestmark = pytest.mark.measures
+
 WORK_S = 3
 REPORT = "tycoon.report_progress(min(time.process_time(), {0}), {0})"
 

@@ -15,6 +15,8 @@ from harness import TYCOON, Cluster, eventually, family, is_alive
 from tycoon_hostagent.drivers.base import Unsupported
 from tycoon_hostagent.drivers.cgroup import own_group
 
+pytestmark = pytest.mark.measures
+
 
 @contextlib.contextmanager
 def demo(folder, *options, stdout=subprocess.PIPE):

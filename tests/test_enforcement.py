@@ -12,6 +12,8 @@ import pytest
 
 from harness import BUSY, eventually, family, is_alive, running_cluster, spinner, watch_cores
 
+pytestmark = pytest.mark.measures
+
 RATE = 3600  # One credit a second.
 
 

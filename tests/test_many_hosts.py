@@ -49,6 +49,7 @@ def test_three_agents_in_namespaces_run_each_of_5000_tasks_exactly_once(tmp_path
         assert laptop.json("audit")["ok"]
 
 
+@pytest.mark.measures
 def test_laptop_bids_at_a_host_it_never_saw_while_broker_and_bank_are_down_and_the_books_catch_up():
     with (
         machines(3) as (first, server, desk),

@@ -9,8 +9,7 @@ from tycoon_bank import journal, statements
 from tycoon_bank.admission import Admission, Entrance, read_invitations
 from tycoon_bank.audit import Auditor
 from tycoon_bank.invitations import Invitation
-from tycoon_core import routes, signing, tokens
-from tycoon_core.errors import Forbidden
+from tycoon_core import permissions, routes, signing, tokens
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
 from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
@@ -112,9 +111,7 @@ class Bank:
         return sorted(name for name, member in self._ledger.members.items() if member.role in PEOPLE)
 
     def _visible_account(self, call: Call) -> str:
-        name = call.http.match_info["name"]
-        if name != call.caller.name and call.caller.role != "admin":
-            raise Forbidden("Only its owner or an administrator may see an account.")
+        permissions.check_may_see_account(call.caller, name := call.http.match_info["name"])
         return name
 
     async def _accounts(self, call: Call, _: None) -> list[AccountInfo]:

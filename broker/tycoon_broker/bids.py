@@ -15,6 +15,8 @@ from tycoon_broker.books import Books, HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.matching import Matcher
 from tycoon_broker.records import Records
+from tycoon_broker.rents import Application, Standings
+from tycoon_core.market import job_size
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.advice import Outlook
@@ -46,6 +48,7 @@ class Bids:
         self._matcher = matcher
         self._links = links
         self.standing = standing
+        self.standings = Standings(books, records.going_prices)
         self._steered: dict[int, LiveJob] = {}
 
     def width(self, job: LiveJob) -> int:
@@ -59,7 +62,9 @@ class Bids:
     def pace(self, job: LiveJob) -> int:
         """An array's size is all the cores that it could use at once."""
         terms = job.record.terms
-        return pacing.pace_micros(self.standing(terms.owner), terms.cpus * self.width(job))
+        return pacing.pace_micros(
+            self.standing(terms.owner), job_size(terms.cpus, terms.mem_bytes, terms.gpus) * self.width(job)
+        )
 
     def is_solvent(self, job: LiveJob) -> bool:
         terms = job.record.terms
@@ -68,7 +73,7 @@ class Bids:
     def next_portion(self, job: LiveJob) -> float:
         """The part of the job's bid that one more task could have."""
         if not job.attempts:
-            return 1.0
+            return 1 / job.record.plan.nodes
         tasks, available = self._reachable(job)
         return available / portions.sharers(sum(tasks.values()) + 1)
 
@@ -80,11 +85,25 @@ class Bids:
         terms = job.record.terms
         if not job.attempts:
             terms.pace_micros = self.pace(job)
-        if not job.unallowed_micros:
-            return 0
-        return pacing.affordable_micros(self.standing(terms.owner), terms.rate_micros) * self.next_portion(
-            job
+        counted, refusal = self.weigh(job)
+        return None if refusal else counted * self.next_portion(job) * bool(job.unallowed_micros)
+
+    def weigh(self, job: LiveJob) -> tuple[float, str | None]:
+        """What the whole job's bid counts for in the queue, and the reason if it may not begin a hold."""
+        terms = job.record.terms
+        standing = self.standing(terms.owner)
+        if not (terms.mem_bytes or terms.gpus):
+            return pacing.affordable_micros(standing, terms.rate_micros), None
+        ask = Application(
+            terms.owner,
+            job.shape,
+            terms.bid,
+            terms.rate_micros,
+            self.next_portion(job),
+            terms.time_s,
+            job.is_preemptible,
         )
+        return self.standings.weigh(ask, standing)
 
     def repace(self, job: LiveJob, *, prices_moved: bool = False) -> None:
         """Bring the job's pace and portions up to date, and tell the hosts for which that changes a bid."""
@@ -109,7 +128,17 @@ class Bids:
         settled = all(before.values()) and portions.is_balanced(sum(tasks.values()), used, available)
         if not tasks or (settled and not (prices_moved and len(tasks) > 1)):
             return {}
-        fresh = portions.divide_bid(job.id, job.record.terms.rate_micros, tasks, available)
+        terms = job.record.terms
+        # Rent and a card's time come out of each task's own portion, so those of holders are even.
+        by_prices = (
+            terms.rate_micros
+            if not terms.gpus and not any(a.rent_micros for a in job.attempts.values())
+            else 0
+        )
+        if job.is_gang and by_prices and available:
+            fresh = portions.even_out(job.id, by_prices, list(tasks), terms.cpus, available)
+        else:
+            fresh = portions.divide_bid(job.id, by_prices, tasks, available)
         if settled and not any(_differs(new, before[host]) for host, new in fresh.items()):
             return {}
         return {host: new for host, new in fresh.items() if new != before[host]}
@@ -160,7 +189,10 @@ class Bids:
         terms = job.record.terms
         assert terms.bid.goal
         info = link.job_info(terms, job.record.status, None, _NOBODY)
-        credits = outlooks.strategy(terms.bid.goal).bid(self.outlook(job, info, now))
+        outlook = self.outlook(job, info, now)
+        credits = outlooks.strategy(terms.bid.goal).bid(outlook)
+        if job.shape.holds:
+            credits = max(credits, outlooks.bid_for_holds(job, self._books, outlook))
         micros = math.ceil(min(credits, MAX_CREDITS) * MICROS)
         if changed := _differs(micros, terms.steered_micros):
             terms.steered_micros = micros
@@ -181,7 +213,7 @@ class Bids:
         """The only attempt that a job can have gets its whole budget."""
         if job.record.terms.budget_micros is None:
             return None
-        if not job.is_array and not job.record.plan.retries:
+        if not (job.is_array or job.record.plan.retries):
             return int(job.unallowed_micros)
         width = self.width(job)
         return portions.allowance(job.unallowed_micros, job.record.terms.rate_micros / width, width)

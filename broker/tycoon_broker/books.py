@@ -4,14 +4,16 @@ Every change ticks one clock and moves the host to the end of a log. A reader th
 therefore visit just the hosts that have changed since.
 """
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tycoon_core import market
-from tycoon_core.messages.link import Offer
+from tycoon_core.messages.cards import CardState
+from tycoon_core.messages.link import Condition, Offer
 
 
 class HostRules(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -30,13 +32,24 @@ class Family(NamedTuple):
     label: str
 
 
+class Hold(NamedTuple):
+    """Memory and cards that are set aside for one attempt. With `gpu_mem_bytes` it shares its card."""
+
+    mem_bytes: int
+    cards: tuple[str, ...]
+    gpu_mem_bytes: int | None
+
+
 class Stake(NamedTuple):
-    """One attempt in a host's auction."""
+    """One attempt in a host's auction. `ends_at` is when its time limit would end it at full speed."""
 
     job: int
     bid_micros: float
     wanted_cores: float
     family: Family | None = None
+    hold: Hold | None = None
+    ends_at: float = math.inf
+    uses_card: bool = True
 
 
 class HostBook:
@@ -45,12 +58,19 @@ class HostBook:
         self.up = False
         self.price_micros = 0.0
         self.stakes: dict[int, Stake] = {}
-        self.changed_at = 0
         self.eased_at = 0
         """When a bid or a demand last fell. Until one does, a bid that was too low here stays too low."""
         self.renewed_at = 0
         """When it last opened or changed its capabilities. No verdict from before that holds."""
-        self._entry = (-1, 0.0)
+        self.holds_at = 0
+        """When the room for holds last changed."""
+        self.card_states: dict[str, CardState] = {}
+        self.arrears_micros: dict[str, int] = {}
+        self.ghosts: set[int] = set()
+        """Attempts that the broker has given up, and that the host has yet to stop."""
+        self.memo: dict[Hashable, Any] = {}
+        """What has been worked out about it since it last changed, and below, since its holds did."""
+        self.holds_memo: dict[Hashable, Any] = {}
         self.describe(offer, rules)
 
     def describe(self, offer: Offer, rules: HostRules) -> None:
@@ -65,11 +85,19 @@ class HostBook:
 
     @property
     def capabilities(self) -> object:
-        return self.offer.cores, self.offer.mem_bytes, self.labels, self.allowed
+        return self.offer.cores, self.offer.mem_bytes, self.offer.cards, self.labels, self.allowed
 
     @property
     def open(self) -> bool:
         return self.up and not self.rules.draining
+
+    def sells(self, card: str) -> bool:
+        """Nobody can be given a card that has failed, or that a program outside Tycoon uses."""
+        state = self.card_states.get(card)
+        return not (state and (state.strangers or state.fault))
+
+    def sells_enough(self, cards: int) -> bool:
+        return sum(self.sells(card.uuid) for card in self.offer.cards) >= cards
 
     def rivals(self, job: int | None = None) -> tuple[list[float], list[float]]:
         """The bids and demands of all but one job."""
@@ -82,12 +110,9 @@ class HostBook:
     @property
     def entry_micros(self) -> float:
         """The least bid that wins a useful slice."""
-        if self._entry[0] != self.changed_at:
-            self._entry = (
-                self.changed_at,
-                market.bid_for(self.offer.cores, *self.rivals(), market.USEFUL_CORES),
-            )
-        return self._entry[1]
+        if (least := self.memo.get("entry")) is None:
+            least = self.memo["entry"] = market.bid_for(self.offer.cores, *self.rivals(), market.USEFUL_CORES)
+        return least
 
 
 class Books:
@@ -95,7 +120,8 @@ class Books:
 
     def __init__(self) -> None:
         self.hosts: dict[str, HostBook] = {}
-        self.clock = 0
+        self.clock = self.holds_clock = 0
+        self.arrears: Counter[str] = Counter()
         self.crowds: Counter[tuple[Family, str | None]] = Counter()
         self._changed: OrderedDict[str, int] = OrderedDict()
         self._equipped: OrderedDict[str, int] = OrderedDict()
@@ -122,16 +148,31 @@ class Books:
                 return book
         else:
             before, book = None, self.hosts.setdefault(name, HostBook(name, offer, rules))
-        self._touch(book, eased=True)
+        self._touch(book, eased=True, holds=True)
         if before != book.capabilities:
             self._log_equipment(book)
         return book
 
     def set_up(self, book: HostBook, up: bool) -> None:
         book.up, book.price_micros = up, 0.0
-        self._touch(book, eased=True)
+        self._touch(book, eased=True, holds=True)
+
+    def set_condition(self, book: HostBook, condition: Condition) -> None:
+        self.arrears -= Counter(book.arrears_micros)
+        self.arrears += Counter(condition.arrears_micros)
+        book.arrears_micros = condition.arrears_micros
+        before = [book.sells(card.uuid) for card in book.offer.cards]
+        book.card_states = {state.uuid: state for state in condition.cards}
+        if before != [book.sells(card.uuid) for card in book.offer.cards]:
+            self._touch(book, eased=True, holds=True)
+
+    def set_ghosts(self, book: HostBook, ghosts: set[int]) -> None:
+        if ghosts != book.ghosts:
+            book.ghosts = ghosts
+            self._touch(book, eased=True, holds=True)
 
     def drop(self, book: HostBook) -> None:
+        self.set_condition(book, Condition())
         self.set_up(book, False)
         del self.hosts[book.name]
         self._log_equipment(book)
@@ -143,15 +184,24 @@ class Books:
         book.stakes[key] = stake
         if before is None:
             self._count(book, stake, 1)
-        fell = before and (stake.bid_micros < before.bid_micros or stake.wanted_cores < before.wanted_cores)
-        self._touch(book, eased=bool(fell))
+        fell = before and (
+            stake.bid_micros < before.bid_micros
+            or stake.wanted_cores < before.wanted_cores
+            or stake.uses_card < before.uses_card
+        )
+        held = stake.hold and (before is None or before.ends_at != stake.ends_at)
+        self._touch(book, eased=bool(fell), holds=bool(held))
 
     def remove(self, book: HostBook, key: int) -> None:
-        self._count(book, book.stakes.pop(key), -1)
-        self._touch(book, eased=True)
+        self._count(book, stake := book.stakes.pop(key), -1)
+        self._touch(book, eased=True, holds=stake.hold is not None)
 
-    def _touch(self, book: HostBook, *, eased: bool) -> None:
-        self.clock = book.changed_at = self.clock + 1
+    def _touch(self, book: HostBook, *, eased: bool, holds: bool) -> None:
+        self.clock += 1
+        book.memo.clear()
+        if holds:
+            book.holds_memo.clear()
+            self.holds_clock = book.holds_at = self.clock
         if eased:
             book.eased_at = self.clock
         if self._changed.pop(book.name, None) is None:

@@ -7,6 +7,7 @@ import msgspec
 
 from tycoon_broker import matching
 from tycoon_broker.jobs import JobRecord, LiveJob, Plan, task_table
+from tycoon_broker.landlord import Landlord
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.lines import Lines
 from tycoon_broker.records import RERUN_DAYS
@@ -20,6 +21,7 @@ from tycoon_core.messages.jobs import MAX_NAME_CHARS, MAX_PROGRAM_BYTES, BidRequ
 from tycoon_core.messages.link import Status, Terms
 from tycoon_core.money import format_credits, to_credits, to_micros
 from tycoon_core.ranges import parse_array
+from tycoon_core.selectors import parse_spread
 from tycoon_core.text import text_bytes
 from tycoon_core.units import format_cores, format_duration
 
@@ -28,6 +30,8 @@ def make_plan(needs: Needs, lines: Lines | None = None) -> Plan:
     array = needs.array
     if lines and array is None:
         array = f"1-{len(lines)}"
+    if needs.nodes > 1:
+        array = f"0-{needs.nodes - 1}"
     tasks = None if array is None else parse_array(array)
     if lines and tasks and not 1 <= tasks.lowest <= tasks.highest <= len(lines):
         stray = tasks.highest if tasks.highest > len(lines) else tasks.lowest
@@ -35,7 +39,9 @@ def make_plan(needs: Needs, lines: Lines | None = None) -> Plan:
             f"There is no line {stray}: they count from 1 to {len(lines):,}.", code="bad_array"
         )
     throttle = needs.throttle or (tasks.throttle if tasks else None)
-    plan = Plan(needs.require, needs.prefer, needs.tolerate, array=array, throttle=throttle)
+    plan = Plan(
+        needs.require, needs.prefer, needs.tolerate, array=array, throttle=throttle, nodes=needs.nodes
+    )
     if not isinstance(needs, JobSpec):
         return plan
     return msgspec.structs.replace(
@@ -47,22 +53,26 @@ class Dispatcher:
     def __init__(self, life: Lifecycle, roster: Roster) -> None:
         self._life, self._records, self._bids = life, life.records, life.bids
         self._roster = roster
+        self._landlord = Landlord(life)
         for job in self._records.live.values():
             life.resume(job)
 
-    def check_feasible(self, shape: matching.Shape) -> None:
+    def check_feasible(self, shape: matching.Shape, plan: Plan) -> None:
         books = self._life.books.hosts.values()
         if shape.tolerate:
             matching.check_tolerations(books, shape)
         if books and not self._life.queue.matcher.matches(shape).cores:
             raise matching.no_host_fits(books, shape)
+        if books and plan.nodes > 1:
+            spread = parse_spread(plan.spread) if plan.spread else None
+            matching.check_enough_hosts(self._life.queue.matcher.suited(shape), plan.nodes, spread)
 
     def on_submit(
         self, owner: str, spec: JobSpec, lines: Lines | None = None, awaited: Sequence[LiveJob] = ()
     ) -> int:
         """`awaited` are the jobs that `spec.after` names."""
         plan, now = make_plan(spec, lines), self._life.clock()
-        self.check_feasible(plan.shape(owner, spec))
+        self.check_feasible(plan.shape(owner, spec), plan)
         _check_goal(spec, spec.cpus, plan.array is not None, now)
         if lines and growth_bytes(spec.command, lines.longest_bytes) > MAX_PROGRAM_BYTES:
             raise TooLarge(
@@ -84,6 +94,9 @@ class Dispatcher:
             bid=link.make_bid(spec, now),
             pace_micros=0,
             time_is_estimate=spec.deadline is not None,
+            gpus=spec.cards,
+            gpu_mem_bytes=spec.gpu_mem_bytes,
+            preemptible=spec.preemptible,
         )
         record = JobRecord(terms, Status(), plan=plan, after=parse_dependencies(spec.after))
         payload = msgspec.msgpack.encode(link.Payload(spec.script, spec.env, spec.umask))
@@ -123,7 +136,7 @@ class Dispatcher:
             return
         job.record.terms.cancel = True
         for attempt in job.attempts.values():
-            self._life.stop(attempt)
+            self._life.stop(job, attempt)
         self._life.touch(job)
         self._roster.sweep()
         self._life.schedule()
@@ -133,7 +146,7 @@ class Dispatcher:
     ) -> int:
         """`kept` is what an array that has finished needs to run again, and `awaited` what it never got."""
         record, tasks = job.record, job.tasks
-        if not job.is_array:
+        if not job.is_array or job.is_gang:
             raise InvalidInput(f"Job {job.id} is not an array.", "Submit it again; see also --retries.")
         if record.terms.cancel and not job.finished:
             raise Conflict(f"Job {job.id} is still stopping.", f"Try again after `tycoon wait {job.id}`.")
@@ -150,14 +163,9 @@ class Dispatcher:
                 if other.finished and not is_met(record.after[other.id], other.state):
                     raise Conflict(f"Job {job.id} waits for job {other.id}, which has ended: {other.state}.")
             record.declined = {}
-            self.check_feasible(job.shape)
+            self.check_feasible(job.shape, record.plan)
             job.payload, job.lines = kept[0], Lines.unpack(kept[1]) if kept[1] else None
-            record.status = Status(
-                started_at=record.status.started_at,
-                spent_micros=record.status.spent_micros,
-                cpu_s=record.status.cpu_s,
-                work_s=record.status.work_s,
-            )
+            record.status = link.absorb(Status(started_at=record.status.started_at), record.status)
             record.terms.cancel, record.counts = False, None
             self._records.reopen(job)
         tasks.reopen()
@@ -173,8 +181,11 @@ class Dispatcher:
         self._life.schedule()
 
     def on_tick(self) -> None:
-        """Steer the jobs that have a goal, and give up on hosts that have been silent for too long."""
-        if self._roster.sweep() | self._bids.steer_all(self._life.clock()):
+        """Even out gangs, give up on silent hosts, steer towards goals, set rents and preempt."""
+        for job in self._life.watched.values():
+            if job.is_gang:
+                self._bids.repace(job, prices_moved=True)
+        if self._roster.sweep() | self._bids.steer_all(self._life.clock()) | self._landlord.on_tick():
             self._life.schedule()
 
     def _renew(self, job: LiveJob) -> None:

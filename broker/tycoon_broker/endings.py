@@ -1,6 +1,7 @@
 """How a job ends, when that is not simply how its one attempt ended."""
 
-from tycoon_broker.jobs import LiveJob
+from tycoon_broker import gangs
+from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_core.messages.link import Status
 from tycoon_core.ranges import format_ids
 
@@ -13,11 +14,28 @@ def outcome(job: LiveJob) -> Status:
     if record.terms.cancel or not (record.last_failure and tasks.count("failed")):
         detail = None if record.status.started_at else "Cancelled before it started."
         return Status(state="cancelled", reason="cancelled", detail=detail)
+    if job.is_gang:
+        return gangs.outcome(job)
     detail = f"{failures(job)} `tycoon rerun {job.id}` runs those that did not succeed."
     reason = "tasks_failed"
     if pending := tasks.count("pending"):
         detail, reason = f"It stopped with {pending:,} not run, since {detail}", "too_many_failures"
     return Status(state="failed", reason=reason, detail=detail, exit_code=record.last_failure[1].exit_code)
+
+
+def name_stop(job: LiveJob, attempt: Attempt) -> None:
+    """A host reports every attempt that it was told to stop as cancelled. Only the broker knows why."""
+    status, cause = attempt.status, attempt.stop_cause
+    if status.state != "cancelled" or job.record.terms.cancel:
+        return
+    if cause == "gang":
+        status.reason, status.detail = "stopped", "It was stopped because another rank failed."
+    elif cause == "preempted":
+        status.state, status.reason = "failed", "preempted"
+        status.detail = "It made way for a higher bid."
+    else:
+        status.state, status.reason = "failed", "host_lost"
+        status.detail = f"An administrator stopped all jobs on {attempt.host}."
 
 
 def failures(job: LiveJob) -> str:

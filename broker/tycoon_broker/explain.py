@@ -1,23 +1,20 @@
-"""Why a job waits or is slow, in plain words, and the bid that would change that.
-
-It asks the same questions as placement, but afresh and of every host.
-"""
+"""Why a job waits or is slow, in plain words, and the bid that would change that."""
 
 import math
-from collections import defaultdict
 
 from tycoon.bidding import MeetDeadline
 from tycoon_broker import endings
-from tycoon_broker.books import HostBook
 from tycoon_broker.jobs import LiveJob
-from tycoon_broker.lifecycle import Lifecycle, kind_of
-from tycoon_broker.matching import misfits
-from tycoon_broker.prospects import least_bid
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.obstacles import Survey
+from tycoon_broker.outlooks import card_outlook
 from tycoon_broker.roster import Roster
 from tycoon_core.market import URGENCIES, urgency_rate
-from tycoon_core.messages.advice import Explanation, Obstacle, Outlook
+from tycoon_core.messages.advice import Explanation, Outlook
+from tycoon_core.messages.cards import IDLE_S
 from tycoon_core.messages.jobs import JobInfo
 from tycoon_core.money import MAX_CREDITS, MICROS, format_credits
+from tycoon_core.ranges import format_ids
 from tycoon_core.units import format_cores, format_duration
 
 _EXAMPLES = 3
@@ -54,6 +51,7 @@ class _Explainer:
         self._silent_hosts()
         if job.attempts:
             self._running(outlook)
+            self._holds(outlook)
         if job.waits_for_host:
             self._waiting()
         if info.goal:
@@ -64,7 +62,11 @@ class _Explainer:
 
     def _past_failures(self) -> None:
         job, failure = self._job, self._job.record.last_failure
-        if job.tasks.count("failed"):
+        if failure and failure[1].reason == "preempted":
+            self._say("It has had to make way for a higher bid, which uses up none of its retries.")
+        elif failure and job.is_gang:
+            self._say(f"Rank {failure[0]} failed, which stops them all. {failure[1].detail}")
+        elif job.tasks.count("failed") and failure:
             self._say(endings.failures(job))
         elif failure and not job.is_array:
             tries = job.record.plan.retries + 1
@@ -101,11 +103,17 @@ class _Explainer:
     def _running(self, outlook: Outlook) -> None:
         job, info = self._job, self._info
         where = ", ".join(info.hosts) if len(info.hosts) <= _EXAMPLES else _count(len(info.hosts), "host")
-        subject = f"It has {_count(len(job.attempts), 'task')}" if job.is_array else "It runs"
+        subject = (
+            f"It has {_count(len(job.attempts), 'rank' if job.is_gang else 'task')}"
+            if job.is_array
+            else "It runs"
+        )
         if info.reason == "host_unreachable" and not job.hosts.keys() & self._life.links.keys():
             return
         if info.state == "pending":
             self._say(f"It is starting on {where}.")
+        elif info.gpus and info.paid_cores >= info.wanted_cores * _NOTICEABLE:
+            self._say(f"{subject} on {where}, with all the cores that it tries to use.")
         elif not info.wanted_cores:
             self._say(f"{subject} on {where}, asleep: it waits for input, a disk or a timer, not for a core.")
         elif info.reason in ("budget_spent", "out_of_credits", "bank_unreachable"):
@@ -146,41 +154,62 @@ class _Explainer:
         if job.throttled:
             self._say(f"{_count(pending, 'task')} to go; its throttle lets {info.throttle} run at once.")
             return
-        kind, found, full = kind_of(job), defaultdict(list), {}
-        for book in books.hosts.values():
-            causes = [(misfit.code, misfit.need) for misfit in misfits(book, kind.shape)]
-            if not causes:
-                causes = [self._passing_cause(book)]
-                if causes[0][0] == "full":
-                    full[book.name] = least_bid(book, kind.shape.cpus, kind.array)
-            for cause in causes:
-                found[cause].append(book.name)
+        survey = Survey(self._life, job)
+        self._answer.obstacles = survey.obstacles
         lead = f"{_count(pending, 'task')} to go, with no room now." if job.attempts else info.detail
-        self._say(f"{lead} Of {_count(len(books.hosts), 'host')}:" if found else "No host has joined.")
-        for (code, need), names in sorted(found.items(), key=lambda item: -len(item[1])):
-            examples = sorted(names)[:_EXAMPLES]
-            self._answer.obstacles.append(Obstacle(code, need, len(names), examples))
-            self._say(f"  {len(names):,} {need} ({', '.join(examples)}{', ...' * (len(names) > _EXAMPLES)})")
-        self._advise_start(full)
-
-    def _passing_cause(self, book: HostBook) -> tuple[str, str]:
-        kind = kind_of(self._job)
-        if not book.open:
-            return ("draining", "draining") if book.up else ("down", "down")
-        if kind.crowds(self._life.books, book):
-            return "spread", f"at the limit of {kind.most_together} for each {kind.shape.spread_label}"
-        return "full", "full at this bid"
-
-    def _advise_start(self, full: dict[str, float]) -> None:
-        job, bids = self._job, self._life.bids
-        host = min(full, key=full.__getitem__, default="")
+        self._say(f"{lead} Of {_count(len(books.hosts), 'host')}:" if books.hosts else "No host has joined.")
+        for each in survey.obstacles:
+            more = ", ..." * (each.hosts > len(each.examples))
+            self._say(f"  {each.hosts:,} {each.detail} ({', '.join(each.examples)}{more})")
         if not job.unallowed_micros:
             self._say("It has no budget left to bid with.")
-        elif not full or full[host] == math.inf or not bids.next_portion(job):
-            self._say(f"No bid would start {'another task' if job.attempts else 'it'} now.")
+        elif not self._life.bids.weigh(job)[1]:
+            self._advise_start(survey)
+
+    def _advise_start(self, survey: Survey) -> None:
+        job, portion = self._job, self._life.bids.next_portion(self._job)
+        what, (host, least_micros) = "another task" if job.attempts else "it", survey.cheapest()
+        if portion and least_micros < math.inf:
+            self._advise(least_micros / portion, f"start {what}{'' if job.is_gang else f' on {host}'}")
+        elif portion and survey.ahead:
+            first = survey.ahead[0]
+            self._say(
+                f"Job{'s' * (len(survey.ahead) > 1)} "
+                f"{format_ids(each.job for each in survey.ahead)} must start first."
+            )
+            unit_micros = first.bid_micros / first.group.kind.shape.size
+            self._advise(unit_micros * job.shape.size / portion, "put it first in line")
+        elif self._life.queue.waits_for_room(job.id):
+            self._say("It is first in line. Holders pay its bid as rent, and only preemptible ones make way.")
         else:
-            what = "another task" if job.attempts else "it"
-            self._advise(full[host] / bids.next_portion(job), f"start {what} on {host}")
+            self._say(f"No bid would start {what} now.")
+        counted = self._life.bids.weigh(job)[0]
+        if job.shape.holds and counted < job.record.terms.rate_micros * _NOTICEABLE:
+            self._say(
+                f"Its bid counts as {format_credits(counted / MICROS)} credits/h, "
+                "which is what its account could keep up. A shorter --time counts for more."
+            )
+
+    def _holds(self, outlook: Outlook) -> None:
+        job, info = self._job, self._info
+        if info.gpus and info.gpu_idle_s >= IDLE_S:
+            self._say(
+                f"It has run nothing on its GPU{'s' * (info.gpus > 1)} "
+                f"for {format_duration(info.gpu_idle_s)}."
+            )
+        elif info.gpu_mem_bytes:
+            self._say(
+                f"It shares its GPU: its bid buys {info.paid_gpus:.2f} of the card's time, "
+                f"and it gets {info.measured_gpus:.2f}."
+            )
+            card = card_outlook(job, self._life.books, outlook)
+            if card and not info.goal and card.cores_for(info.bid) < _MOST_OF_MARKET:
+                self._advise(card.bid_for(_MOST_OF_MARKET) * MICROS, f"buy {_MOST_OF_MARKET} of the card")
+        if info.rent:
+            self._say(
+                f"It pays {format_credits(info.rent)} credits/h of rent, "
+                "since another job waits for what it holds."
+            )
 
     def _advise(self, least_micros: float, effect: str) -> None:
         micros = max(least_micros * _MARGIN, 1)

@@ -74,6 +74,10 @@ class HostLinks:
                     channel.close()
                 case link.Reports():
                     self._roster.on_reports(host, message)
+                case link.Condition():
+                    self._roster.on_condition(host, message)
+                case link.Ready():
+                    self._roster.on_ready(host, message)
                 case link.Declined():
                     self._roster.on_declined(host, message)
                 case link.FundsWanted() if (host, message.account) not in self._funding:
@@ -121,9 +125,20 @@ class HostLinks:
         for job in self._life.placed.values():
             if job.record.terms.owner == wanted.account:
                 for name, at in job.hosts.items():
-                    rates[name] += math.ceil(job.record.terms.rate_micros * at.portion * len(at.attempts))
+                    rate = job.record.terms.rate_micros * at.portion
+                    rates[name] += sum(
+                        math.ceil(max(rate, each.rent_micros)) for each in at.attempts.values()
+                    )
         standing = self._directory.standings.get(wanted.account)
         micros = pacing.voucher_micros(standing, rates[host], sum(rates.values())) if standing else 0
+        books = self._life.books
+        if books.arrears[wanted.account]:  # Income goes to those first.
+            owed = {
+                name: book.arrears_micros.get(wanted.account, 0)
+                for name, book in books.hosts.items()
+                if book.up
+            }
+            micros = micros + owed[host] if owed.get(host) else micros * (not any(owed.values()))
         request = VoucherRequest(
             wanted.voucher, wanted.account, tokens.host_principal(host), min(micros, MAX_CREDITS * MICROS)
         )

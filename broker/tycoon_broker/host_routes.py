@@ -6,16 +6,18 @@ import msgspec
 
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
-from tycoon_broker import quotes, views
+from tycoon_broker import quotes
 from tycoon_broker.dispatcher import Dispatcher
+from tycoon_broker.host_views import host_view
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.roster import Roster
-from tycoon_core import routes, tokens
+from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import Forbidden, NotFound
 from tycoon_core.messages.accounts import PEOPLE
 from tycoon_core.messages.advice import QuoteLine, SchedulerCounts
 from tycoon_core.messages.hosts import HostChange, HostInfo, PricePoint, PricesQuery
 from tycoon_core.messages.jobs import Needs, OutputPage, OutputQuery
+from tycoon_core.money import to_credits
 from tycoon_core.service.web import Api, Call
 
 T = TypeVar("T")
@@ -43,6 +45,7 @@ class HostRoutes:
         api.add(routes.HOST_ADDRESSES, self._addresses, PEOPLE)
         api.add(routes.PRICES, self._prices, PEOPLE)
         api.add(routes.QUOTE, self._quote, PEOPLE)
+        api.add(routes.ARREARS, self._arrears, PEOPLE)
         api.add(routes.SCHEDULER, self._scheduler, PEOPLE)
 
     async def read_output(self, host: str, job_id: int, query: OutputQuery) -> OutputPage:
@@ -58,14 +61,10 @@ class HostRoutes:
     async def _hosts(self, call: Call, _: None) -> list[HostInfo]:
         self._store.check_writable()  # No host is up for work while jobs cannot be stored.
         now = self._life.clock()
-        return [
-            views.host_view(self._roster, book, now) for _, book in sorted(self._life.books.hosts.items())
-        ]
+        return [host_view(self._roster, book, now) for _, book in sorted(self._life.books.hosts.items())]
 
     async def _host(self, call: Call, _: None) -> HostInfo:
-        return views.host_view(
-            self._roster, self._roster.find(call.http.match_info["name"]), self._life.clock()
-        )
+        return host_view(self._roster, self._roster.find(call.http.match_info["name"]), self._life.clock())
 
     async def _change(self, call: Call, change: HostChange) -> HostInfo:
         name = call.http.match_info["name"]
@@ -89,6 +88,10 @@ class HostRoutes:
 
     async def _quote(self, call: Call, needs: Needs) -> list[QuoteLine]:
         return quotes.quote(self._life, self._dispatcher, call.caller.name, needs)
+
+    async def _arrears(self, call: Call, _: None) -> float:
+        permissions.check_may_see_account(call.caller, name := call.http.match_info["name"])
+        return to_credits(self._life.books.arrears[name])
 
     async def _scheduler(self, call: Call, _: None) -> SchedulerCounts:
         return self._life.queue.counts

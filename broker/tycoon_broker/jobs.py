@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 import msgspec
 
-from tycoon_broker.books import Family
+from tycoon_broker.books import Family, Hold
 from tycoon_broker.lines import Lines
 from tycoon_broker.matching import Shape
 from tycoon_broker.tasks import TaskTable
 from tycoon_core.dependencies import Condition
 from tycoon_core.messages import link
 from tycoon_core.messages.jobs import Needs, State, TaskCounts
-from tycoon_core.messages.link import Status, Terms
+from tycoon_core.messages.link import Rendezvous, Status, Terms
 from tycoon_core.ranges import parse_array
 from tycoon_core.selectors import parse_spread
 from tycoon_core.service.tasks import Changes
+
+StopCause = Literal["evicted", "preempted", "gang"]
 
 
 class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -29,15 +32,29 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     throttle: int | None = None
     max_failures: int | None = None
     retries: int = 0
+    nodes: int = 1
 
     def shape(self, owner: str, size: Needs | Terms, declined_by: frozenset[str] = frozenset()) -> Shape:
         label = parse_spread(self.spread).key if self.spread else ""
         owner = owner if self.tolerate else ""  # So that most shapes are shared between accounts.
-        return Shape(size.cpus, size.mem_bytes, self.require, self.tolerate, owner, label, declined_by)
+        gpus = size.cards if isinstance(size, Needs) else size.gpus
+        return Shape(
+            size.cpus,
+            size.mem_bytes,
+            self.require,
+            self.tolerate,
+            owner,
+            label,
+            declined_by,
+            gpus,
+            size.gpu_mem_bytes,
+        )
 
-    def width(self, tasks: int, cpus: float, suited_cores: int) -> int:
+    def width(self, tasks: int, cpus: float, suited_cores: float) -> int:
         """How many tasks could run at full speed at once."""
-        return max(1, min(tasks, self.throttle or tasks, math.ceil(suited_cores / cpus)))
+        if self.nodes > 1:
+            return self.nodes
+        return max(1, min(tasks, self.throttle or tasks, math.ceil(suited_cores / cpus - 1e-6)))
 
 
 class Attempt(msgspec.Struct, omit_defaults=True):
@@ -51,8 +68,14 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     epoch: str
     status: Status
     allowance_micros: int | None = None
-    evicted: bool = False
+    stop_cause: StopCause | None = None
     line: bytes | None = None
+    hold: Hold | None = None
+    opening_micros: float = 0.0
+    """What the whole job's bid counted for when this hold began."""
+    rent_micros: int = 0
+    port: int = 0
+    """For a rank, once its host has answered."""
 
     @property
     def key(self) -> int:
@@ -82,6 +105,11 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     succeeded_work_s: float = 0.0
     written_off_micros: int = 0
     """Allowances of attempts that were lost, which their hosts may yet have spent."""
+    rendezvous: Rendezvous | None = None
+    """Set from when a gang's ranks may be sent until the last has ended."""
+    rounds: int = 0
+    """How often a gang has been started, and below, how often that has ended in failure."""
+    gang_failures: int = 0
 
 
 @dataclass(slots=True)
@@ -113,7 +141,19 @@ class LiveJob:
 
     @property
     def is_array(self) -> bool:
+        """Also true of a gang, whose ranks are kept as tasks."""
         return self.record.plan.array is not None
+
+    @property
+    def is_gang(self) -> bool:
+        return self.record.plan.nodes > 1
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether it can have more than one attempt."""
+        terms = self.record.terms
+        may_lose_hold = self.shape.holds and (terms.preemptible or terms.budget_micros is not None)
+        return self.is_array or self.record.plan.retries > 0 or may_lose_hold
 
     @property
     def finished(self) -> bool:
@@ -135,6 +175,8 @@ class LiveJob:
 
     @property
     def waits_for_host(self) -> bool:
+        if self.is_gang and self.attempts:
+            return False
         return bool(self.tasks.count("pending")) and not (self.finished or self.halted or self.record.after)
 
     @property
@@ -170,7 +212,19 @@ class LiveJob:
         return self.lines[self.task_id(position) or 0] if self.lines else None
 
     def may_retry(self, attempt: Attempt) -> bool:
-        return not self.halted and self.tasks.failures(attempt.position) < self.record.plan.retries
+        failures = self.record.gang_failures if self.is_gang else self.tasks.failures(attempt.position)
+        return not self.halted and failures < self.record.plan.retries
+
+    @property
+    def has_spent_budget(self) -> bool:
+        attempts = self.attempts.values()
+        return not self.unallowed_micros and all(
+            a.status.spent_micros == a.allowance_micros for a in attempts
+        )
+
+    @property
+    def is_preemptible(self) -> bool:
+        return self.record.terms.preemptible or self.has_spent_budget
 
     def add(self, attempt: Attempt) -> None:
         self.attempts[attempt.position] = attempt

@@ -5,6 +5,7 @@ same epoch, where a repeat is ignored. A task is pending again only when its att
 up. That is why no task runs twice unless its owner asked for retries.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,12 +13,15 @@ from itertools import islice
 
 import msgspec
 
-from tycoon_broker import endings
+from tycoon_broker import endings, gangs
 from tycoon_broker.bids import Bids, Link
-from tycoon_broker.books import Books, HostBook, Stake
-from tycoon_broker.jobs import Attempt, LiveJob
-from tycoon_broker.placement import Kind, Queue
+from tycoon_broker.books import Books, Stake
+from tycoon_broker.groups import Kind, Spot
+from tycoon_broker.jobs import Attempt, LiveJob, StopCause
+from tycoon_broker.placement import Queue
+from tycoon_broker.preemption import GRACE_S
 from tycoon_broker.records import Records
+from tycoon_broker.tasks import MAX_ATTEMPTS
 from tycoon_core.dependencies import is_met
 from tycoon_core.messages import link
 from tycoon_core.messages.link import Status
@@ -31,13 +35,17 @@ _PASS_STARTS = 500
 def kind_of(job: LiveJob) -> Kind:
     terms, plan, bid = job.record.terms, job.record.plan, job.record.terms.bid
     alike = (terms.owner, bid.urgency, bid.rate_micros, not job.unallowed_micros)
+    shape = job.shape
     return Kind(
-        job.shape,
-        bidder=job.id if job.is_array or bid.goal else alike,
+        shape,
+        bidder=job.id
+        if job.is_array or bid.goal
+        else (alike, shape.holds and (terms.time_s, terms.preemptible)),
         prefer=plan.prefer,
         family=job.family,
         most_together=parse_spread(plan.spread).most if plan.spread else 0,
         array=job.id if job.is_array else None,
+        nodes=plan.nodes,
     )
 
 
@@ -55,6 +63,8 @@ class Lifecycle:
         self.bids = Bids(records, self.books, self.queue.matcher, self.links, standing)
         self.placed: dict[int, LiveJob] = {}
         """The jobs that have an attempt at a host."""
+        self.watched: dict[int, LiveJob] = {}
+        """Those of them that hold memory or cards, or are gangs."""
         self._touched: dict[LiveJob, None] = {}
         self._dependents: defaultdict[int, list[LiveJob]] = defaultdict(list)
 
@@ -62,6 +72,8 @@ class Lifecycle:
         """Take up a job as it was stored. Its hosts say what it bids when they connect."""
         for attempt in job.attempts.values():
             self._stake(job, attempt, 0)
+        if gangs.is_gathering(job):
+            self.touch(job)
         self.admit(job)
 
     def admit(self, job: LiveJob, awaited: Sequence[LiveJob] = ()) -> None:
@@ -87,15 +99,17 @@ class Lifecycle:
             if job.finished:
                 continue
             changed[job] = None
+            for attempt in list(job.attempts.values()) if gangs.cannot_gather(job, self.links) else ():
+                self.take_back(job, attempt)
             self._requeue(job)
             if not job.attempts and (job.halted or not job.tasks.unfinished):
                 self.finish(job, endings.outcome(job))
-            elif job.record.declined and not (job.attempts or self.queue.matcher.matches(job.shape).cores):
+            elif job.record.declined and not (job.attempts or self._has_hosts_left(job)):
                 self.finish(job, endings.declined(job))
         starts = 0
-        for job_id, book, bid_micros in islice(self.queue.place(self.bids.next_bid), _PASS_STARTS):
+        for job_id, spots, bid_micros in islice(self.queue.place(self.bids.next_bid), _PASS_STARTS):
             job, starts = self.records.live[job_id], starts + 1
-            self._start(job, book, bid_micros)
+            self._start(job, spots, bid_micros)
             changed[job] = None
         for job in changed:
             if not job.finished:
@@ -104,36 +118,53 @@ class Lifecycle:
         if starts == _PASS_STARTS:
             self.records.store.then(self.schedule)
 
+    def _has_hosts_left(self, job: LiveJob) -> bool:
+        return len(self.queue.matcher.matches(job.shape).cores) >= job.record.plan.nodes
+
     def _requeue(self, job: LiveJob) -> None:
         if job.waits_for_host:
             self.queue.put(job.id, kind_of(job))
         else:
             self.queue.discard(job.id)
 
-    def _start(self, job: LiveJob, book: HostBook, bid_micros: float) -> None:
-        record, allowance = job.record, self.bids.first_allowance(job)
-        position = job.tasks.start()
-        number, epoch = job.tasks.attempt(position), book.offer.epoch
-        attempt = Attempt(job.id, record.launches, position, number, book.name, epoch, Status(), allowance)
-        attempt.line, record.launches = job.line(position), record.launches + 1
-        job.add(attempt)
-        if not job.is_array:
-            record.host = book.name
-        self._stake(job, attempt, bid_micros)
+    def _start(self, job: LiveJob, spots: list[Spot], bid_micros: float) -> None:
+        record = job.record
+        opening_micros = bid_micros / (self.bids.next_portion(job) or 1) if job.shape.holds else 0.0
+        for book, hold in spots:
+            allowance, position = self.bids.first_allowance(job), job.tasks.start()
+            number, epoch = job.tasks.attempt(position), book.offer.epoch
+            attempt = Attempt(
+                job.id, record.launches, position, number, book.name, epoch, Status(), allowance
+            )
+            attempt.line, attempt.hold, attempt.opening_micros = job.line(position), hold, opening_micros
+            record.launches += 1
+            job.add(attempt)
+            if not job.is_array:
+                record.host = book.name
+            self._stake(job, attempt, bid_micros)
+            self.records.save_tasks(job, position)
+            self.records.save_attempt(attempt)
+            self.assign(job, attempt)
         if not job.waits_for_host:
             self.queue.discard(job.id)
-        self.records.save_tasks(job, position)
-        self.records.save_attempt(attempt)
-        self.assign(job, attempt)
 
     def _stake(self, job: LiveJob, attempt: Attempt, bid_micros: float) -> None:
-        self.placed[job.id] = job
-        stake = Stake(job.id, bid_micros, job.record.terms.cpus, job.family)
+        terms, self.placed[job.id] = job.record.terms, job
+        if attempt.hold or job.is_gang:
+            self.watched[job.id] = job
+        ends_at = (attempt.status.started_at or self.clock()) + (terms.limit_s or math.inf)
+        stake = Stake(
+            job.id, bid_micros, terms.cpus, job.family, attempt.hold, 0 if attempt.stop_cause else ends_at
+        )
         self.books.put(self.books.hosts[attempt.host], attempt.key, stake)
 
     def assign(self, job: LiveJob, attempt: Attempt) -> None:
         """Send the attempt to its host once all that has been decided is on disk."""
-        self.records.store.then(partial(self._send, job, attempt, self.links[attempt.host]))
+        channel = self.links[attempt.host]
+        if gangs.is_gathering(job):
+            channel.send(link.Probe(attempt.key, job.record.terms.owner))
+        else:
+            self.records.store.then(partial(self._send, job, attempt, channel))
 
     def _send(self, job: LiveJob, attempt: Attempt, channel: Link) -> None:
         if job.attempts.get(attempt.position) is not attempt or job.payload is None:
@@ -145,13 +176,25 @@ class Lifecycle:
             serial=attempt.serial,
             portion=job.hosts[attempt.host].portion,
             budget_micros=attempt.allowance_micros,
-            cancel=job.record.terms.cancel or attempt.evicted,
+            cancel=job.record.terms.cancel or attempt.stop_cause is not None,
+            cards=list(attempt.hold.cards) if attempt.hold else [],
+            rendezvous=job.record.rendezvous,
         )
         channel.send(link.Assign(terms, msgspec.Raw(job.payload), self.bids.is_solvent(job), attempt.line))
 
-    def stop(self, attempt: Attempt) -> None:
+    def stop(self, job: LiveJob, attempt: Attempt, cause: StopCause | None = None) -> None:
+        """Without a cause, it is the job's cancellation or a stop that was decided earlier."""
+        if cause and not attempt.stop_cause:
+            attempt.stop_cause, book = cause, self.books.hosts[attempt.host]
+            self.books.put(book, attempt.key, book.stakes[attempt.key]._replace(ends_at=0))
+            self.records.save_attempt(attempt)
+            self.touch(job)
         if channel := self.links.get(attempt.host):
-            channel.send(link.Stop(attempt.key))
+            stop = link.Stop(attempt.key, GRACE_S if attempt.stop_cause == "preempted" else None)
+            if job.record.terms.cancel:
+                channel.send(stop)
+            else:  # A broker that forgot why it stopped an attempt would not try it again.
+                self.records.store.then(partial(channel.send, stop))
 
     def take_back(self, job: LiveJob, attempt: Attempt) -> None:
         """Its host has started nothing."""
@@ -163,7 +206,7 @@ class Lifecycle:
         """Its host will never say how it ended, or not in time."""
         if attempt.allowance_micros is not None:
             job.record.written_off_micros += attempt.allowance_micros - attempt.status.spent_micros
-        if job.record.terms.cancel:
+        if job.record.terms.cancel or attempt.stop_cause in ("gang", "preempted"):
             attempt.status.finish("cancelled", "cancelled", detail, self.clock())
         else:
             attempt.status.finish("failed", "host_lost", detail, self.clock())
@@ -171,21 +214,40 @@ class Lifecycle:
 
     def end(self, job: LiveJob, attempt: Attempt) -> None:
         record, status = job.record, attempt.status
-        if attempt.evicted and status.state == "cancelled" and not record.terms.cancel:
-            status.state, status.reason = "failed", "host_lost"
-            status.detail = f"An administrator stopped all jobs on {attempt.host}."
-        state = job.tasks.end(attempt.position, status.state, 0 if job.halted else record.plan.retries)
-        total = link.add_up(record.status, [status])
-        record.status.spent_micros, record.status.cpu_s = total.spent_micros, total.cpu_s
-        record.status.work_s = total.work_s
+        endings.name_stop(job, attempt)
+        record.status = link.absorb(record.status, status)
+        retries = 0 if job.halted or job.is_gang else record.plan.retries
+        requeued = status.reason == "preempted" and not job.is_gang
+        state = job.tasks.end(attempt.position, "pending" if requeued else status.state, retries)
         if state == "succeeded":
             record.succeeded_work_s += status.work_s
         if not job.is_array and state != "pending":
             self.finish(job, status, attempt)
             return
-        if status.state == "failed" and (state == "failed" or not job.tasks.count("failed")):
-            record.last_failure = (job.task_id(attempt.position) or 0, status)
         self._close(job, attempt, keep=True)
+        if job.is_gang:
+            self._end_rank(job, attempt)
+        elif status.state == "failed" and (state == "failed" or not job.tasks.count("failed")):
+            record.last_failure = (job.task_id(attempt.position) or 0, status)
+
+    def _end_rank(self, job: LiveJob, attempt: Attempt) -> None:
+        record = job.record
+        if attempt.status.state == "failed":
+            if job.tasks.count("failed") == 1:
+                record.last_failure = None
+            gangs.note_failure(job, attempt)
+            for other in job.attempts.values():
+                self.stop(job, other, "gang")
+        if job.attempts or not job.tasks.count("failed"):
+            return
+        assert record.last_failure
+        preempted = record.last_failure[1].reason == "preempted" or attempt.stop_cause == "preempted"
+        if (preempted and not job.halted) or job.may_retry(attempt):
+            record.gang_failures += not preempted
+            record.rendezvous = None
+            if attempt.number < MAX_ATTEMPTS:
+                job.tasks.restart()
+                self.records.save_tasks(job)
 
     def _close(self, job: LiveJob, attempt: Attempt, *, keep: bool) -> None:
         job.remove(attempt)
@@ -193,6 +255,7 @@ class Lifecycle:
             self.records.save_portion(job, attempt.host)
         if not job.attempts:
             del self.placed[job.id]
+            self.watched.pop(job.id, None)
         self.books.remove(self.books.hosts[attempt.host], attempt.key)
         self.records.save_tasks(job, attempt.position)
         self.records.close_attempt(attempt, keep=keep)
@@ -201,7 +264,7 @@ class Lifecycle:
     def finish(self, job: LiveJob, outcome: Status, last: Attempt | None = None) -> None:
         """End a job that has no attempt under way, or just its `last` one."""
         if last:
-            self._close(job, last, keep=job.record.plan.retries > 0)
+            self._close(job, last, keep=last.number > 1)
         # A line rather than recursion, since a failure can run down a chain of any length.
         ended = [(job, outcome)]
         while ended:

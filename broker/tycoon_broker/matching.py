@@ -1,14 +1,17 @@
 """Which hosts could ever run a job. An answer is kept until that host's capabilities change."""
 
+import math
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tycoon_broker.books import Books, HostBook
 from tycoon_core.errors import Forbidden, InvalidInput
+from tycoon_core.market import job_size
 from tycoon_core.messages.advice import SchedulerCounts
 from tycoon_core.messages.hosts import ANYONE, parse_tolerations
-from tycoon_core.selectors import parse_selector
+from tycoon_core.messages.link import Offer
+from tycoon_core.selectors import Spread, parse_selector
 from tycoon_core.units import format_cores, format_size
 
 _KEPT_SHAPES = 1024
@@ -24,6 +27,25 @@ class Shape(NamedTuple):
     owner: str = ""
     spread_label: str = ""
     declined_by: frozenset[str] = frozenset()
+    gpus: int = 0
+    gpu_mem_bytes: int | None = None
+
+    @property
+    def holds(self) -> bool:
+        return bool(self.mem_bytes or self.gpus)
+
+    @property
+    def size(self) -> float:
+        return job_size(self.cpus, self.mem_bytes, self.gpus)
+
+    def usable_cores(self, offer: Offer) -> float:
+        """The cores that such tasks could use at an empty host, before its memory or its cards ran out."""
+        tasks = offer.mem_bytes // self.mem_bytes if self.mem_bytes else math.inf
+        if self.gpu_mem_bytes:
+            tasks = min(tasks, sum(card.mem_bytes // self.gpu_mem_bytes for card in offer.cards))
+        elif self.gpus:
+            tasks = min(tasks, len(offer.cards) // self.gpus)
+        return min(offer.cores, tasks * self.cpus)
 
 
 class Misfit(NamedTuple):
@@ -42,6 +64,16 @@ def misfits(book: HostBook, shape: Shape) -> Iterator[Misfit]:
     if mem_bytes and mem_bytes > offer.mem_bytes:
         lack = f"has {format_size(offer.mem_bytes)} of memory, and the job asks for {format_size(mem_bytes)}"
         yield Misfit("mem", f"with less than {format_size(mem_bytes)} of memory", lack)
+    if shape.gpus > len(offer.cards):
+        need = "with no GPU" if shape.gpus == 1 else f"with fewer than {shape.gpus} GPUs"
+        has = f"{len(offer.cards) or 'no'} GPU{'s' * (len(offer.cards) > 1)}"
+        yield Misfit("gpus", need, f"has {has}, and the job asks for {shape.gpus}")
+    elif shape.gpu_mem_bytes and shape.gpu_mem_bytes > (
+        largest := max(card.mem_bytes for card in offer.cards)
+    ):
+        asked = format_size(shape.gpu_mem_bytes)
+        lack = f"has {format_size(largest)} on its largest GPU, and the job asks for {asked}"
+        yield Misfit("gpus", f"with no GPU of {asked}", lack)
     for requirement in parse_selector(shape.require):
         if not requirement.matches(book.labels):
             value = book.labels.get(requirement.key)
@@ -83,7 +115,7 @@ def no_host_fits(books: Iterable[HostBook], shape: Shape) -> InvalidInput:
 
     def distance(book: HostBook) -> tuple[int, float, str]:
         excess = max(1, shape.cpus / book.offer.cores, (shape.mem_bytes or 0) / book.offer.mem_bytes)
-        return len(failures[book]), excess, book.name
+        return len(failures[book]), max(excess, shape.gpus / (len(book.offer.cards) or 0.5)), book.name
 
     nearest = min(failures, key=distance)
     lacks = "; it also ".join(misfit.lack for misfit in failures[nearest])
@@ -96,13 +128,26 @@ def no_host_fits(books: Iterable[HostBook], shape: Shape) -> InvalidInput:
     )
 
 
+def check_enough_hosts(suited: Sequence[HostBook], nodes: int, spread: Spread | None) -> None:
+    """A gang needs a host for each rank."""
+    crowds = Counter(book.labels[spread.key] if spread else book.name for book in suited)
+    if (most := sum(min(count, spread.most if spread else 1) for count in crowds.values())) < nodes:
+        raise InvalidInput(
+            f"The job needs {nodes} hosts, and only {most} could run "
+            f"it{' within its spread limit' * bool(spread)}.",
+            "See `tycoon hosts`.",
+            code="no_host_fits",
+        )
+
+
 class Matches:
     """The hosts that suit one shape, whether or not they are up."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.cores: dict[str, int] = {}
-        self.total_cores = 0
+        self.cores: dict[str, float] = {}
+        """For each, the cores that jobs of this shape could use there."""
+        self.total_cores = 0.0
         self.seen = 0
 
 
@@ -124,8 +169,8 @@ class Matcher:
             if book := self._books.hosts.get(name):
                 self._counts.matched += 1
                 if not any(misfits(book, matches.shape)):
-                    matches.cores[name] = book.offer.cores
-                    matches.total_cores += book.offer.cores
+                    matches.cores[name] = cores = matches.shape.usable_cores(book.offer)
+                    matches.total_cores += cores
         matches.seen = self._books.clock
         return matches
 

@@ -1,16 +1,22 @@
 """The market as one job faces it, and the strategy that its goal stands for."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from tycoon.bidding import HoldShare, MeetDeadline, Strategy
-from tycoon_broker.books import HostBook
+from tycoon_broker.books import Books, HostBook
 from tycoon_broker.jobs import LiveJob
+from tycoon_broker.rooms import Room
 from tycoon_core.messages.advice import Outlook
 from tycoon_core.messages.jobs import Goal, JobInfo
 from tycoon_core.money import MICROS
 
 _SAMPLE = 64
+_HURRY_SPEED = 0.5
+"""A job that would need this speed stops waiting its turn for a hold, and bids its limit."""
 
 
 class Pool(NamedTuple):
@@ -55,6 +61,32 @@ def outlook(
         estimate_s=estimate_s,
         pace=pace / MICROS,
     )
+
+
+def card_outlook(job: LiveJob, books: Books, outlook: Outlook) -> Outlook | None:
+    """The market for the time of the card that a plain job shares, as if that were one core."""
+    attempt = job.attempts.get(0)
+    if job.is_array or not (attempt and attempt.hold and attempt.hold.gpu_mem_bytes):
+        return None
+    room = Room(books.hosts[attempt.host], leaving={attempt.key})
+    if not (card := next((card for card in room.cards if card.offer.uuid in attempt.hold.cards), None)):
+        return None
+    rivals = [bid / MICROS for bid in card.bids]
+    return msgspec.structs.replace(outlook, cores=1, rival_bids=rivals, rival_cores=card.caps, usable_cores=1)
+
+
+def bid_for_holds(job: LiveJob, books: Books, outlook: Outlook) -> float:
+    """What a goal needs beyond cores: a place in the queue for memory and cards, or time on a shared card."""
+    goal = job.record.terms.bid.goal
+    assert goal
+    if goal.deadline is None:
+        return outlook.pace
+    agent = MeetDeadline(goal.deadline)
+    if on_card := card_outlook(job, books, outlook):
+        return agent.bid(on_card)
+    needs_more = job.waits_for_host or job.record.terms.gpu_mem_bytes
+    hurries = needs_more and agent.speed_needed(outlook) >= _HURRY_SPEED and not agent.has_given_up(outlook)
+    return math.inf if hurries else outlook.pace * bool(needs_more or job.record.terms.preemptible)
 
 
 def _work(job: LiveJob) -> tuple[float, float, float | None]:

@@ -73,13 +73,13 @@ class Outputs:
         else:
             page = await self._read_attempt(job, query, attempt)
         page.cursor = query.cursor
-        if page.finished and attempt and (job.is_array or job.record.plan.retries):
+        if page.finished and attempt and job.may_repeat:
             # The host knows first that an attempt has ended, but only the broker what comes next.
             page.finished = await job.changes.until(lambda: attempt.status.finished, query.wait_s)
         if not page.more and (page.finished or not query.follow):
             if following := next((each for each in _steps(job, query) if each != step), None):
                 return OutputPage(page.pieces, 0, True, False, _cursor(following), page.missing)
-            page.finished &= query.follow or job.finished or not (job.is_array or job.record.plan.retries)
+            page.finished &= query.follow or job.finished or not job.may_repeat
         return page
 
     def _is_readable(self, job: LiveJob, step: Step) -> bool:
@@ -107,7 +107,9 @@ def _cursor(step: Step) -> str:
 
 
 def _may_run(job: LiveJob, position: int) -> bool:
-    return not job.finished and job.tasks.state(position) in ("pending", "running")
+    """A rank that has ended starts again if its gang does."""
+    again = job.is_gang and (job.record.plan.retries > 0 or job.shape.holds)
+    return not job.finished and (again or job.tasks.state(position) in ("pending", "running"))
 
 
 def _steps(job: LiveJob, query: OutputQuery) -> Iterator[Step]:
@@ -127,7 +129,7 @@ def _steps(job: LiveJob, query: OutputQuery) -> Iterator[Step]:
             if (number := query.attempt or number or latest or 1) <= latest or unfinished:
                 yield position, number
         else:
-            to_come = unfinished and tasks.state(position) == "pending"
+            to_come = unfinished and tasks.state(position) != "running"
             yield from ((position, each) for each in range(number or 1, latest + 1 + to_come))
         if query.follow and unfinished and not (query.attempt and query.attempt < latest):
             return

@@ -1,139 +1,31 @@
-"""Which waiting job goes to which host, without asking any question twice.
+"""Which waiting job goes next.
 
-Jobs that are alike form a group, which remembers its verdict on each host. A pass looks only at hosts that
-have changed since, and of those only at the ones whose change could alter the verdict. Its placements are
-those of a scan of every host.
+A job that finds no room for its memory or cards claims the host that is nearest to having it. Lower bidders
+get only what is left beside the claim, so that small jobs cannot starve a large one that outbids them.
 """
 
 import heapq
-import math
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tycoon_broker.books import Books, Family, HostBook
+from tycoon_broker.books import Books
+from tycoon_broker.groups import Group, Kind, Spot
 from tycoon_broker.matching import Matcher, Shape
-from tycoon_broker.prospects import Prospect, least_bid, prospect, reaches
 from tycoon_core.messages.advice import SchedulerCounts
 
 _IDLE_GROUPS = 64
 """Groups are kept for a while after their last job, since the next one is often alike."""
 
 
-class Kind(NamedTuple):
-    """All that placement looks at. If the first job of a kind must wait, all must.
+class Waiter(NamedTuple):
+    """The first job of a group that waits for memory or cards. The bid is that of one task or rank."""
 
-    `bidder` is equal for jobs that always bid the same. An array is a kind of its own.
-    """
-
-    shape: Shape
-    bidder: Hashable
-    prefer: str = ""
-    family: Family | None = None
-    most_together: int = 0
-    array: int | None = None
-
-    def is_crowded(self, books: Books, value: str) -> bool:
-        return self.family is not None and books.crowds[self.family, value] >= self.most_together
-
-    def crowds(self, books: Books, book: HostBook) -> bool:
-        """Whether one more at this host would break the spread limit."""
-        return self.family is not None and self.is_crowded(books, book.labels[self.family.label])
-
-
-class Group:
-    """Waiting jobs in order of arrival. Each open host that suits them is in one of three collections."""
-
-    def __init__(self, kind: Kind, books: Books, matcher: Matcher, counts: SchedulerCounts) -> None:
-        self.kind = kind
-        self.jobs: OrderedDict[int, None] = OrderedDict()
-        self._books, self._matcher, self._counts = books, matcher, counts
-        self._matches = matcher.matches(kind.shape)
-        self._seen = 0
-        self._bid = 0.0
-        self._fits: dict[str, Prospect] = {}
-        self._full: dict[str, float] = {}
-        """For each, a bid below which it stays full."""
-        self._crowded: dict[str, str] = {}
-        """For each, its value of the label to spread by."""
-        self._ranking: list[Prospect] = []
-        self._cheapest_full = math.inf
-        self._crowds: dict[str, set[str]] = {}
-
-    def best_host(self, bid_micros: float) -> HostBook | None:
-        before, self._bid = self._bid, bid_micros
-        stale = self._reopened_by_bid(before) if bid_micros != before else set()
-        if self._seen != self._books.clock:
-            stale.update(self._reopened_by_changes())
-        for name in stale:
-            self._examine(name)
-        while self._ranking:
-            best = self._ranking[0]
-            if self._fits.get(best.host) is best:
-                book = self._books.hosts.get(best.host)
-                if book and book.open and not self._is_crowded(book):
-                    return book
-                del self._fits[best.host]
-            heapq.heappop(self._ranking)
-        return None
-
-    def _reopened_by_bid(self, before: float) -> set[str]:
-        bid, cpus = self._bid, self.kind.shape.cpus
-        # A host where both bids buy all the job's CPUs has the same price for both.
-        stale = {
-            name
-            for name, fit in self._fits.items()
-            if fit.cores < cpus or min(bid, before) <= fit.price_micros * cpus
-        }
-        if reaches(bid, self._cheapest_full):
-            stale.update(name for name, least in self._full.items() if reaches(bid, least))
-            rest = (least for name, least in self._full.items() if name not in stale)
-            self._cheapest_full = min(rest, default=math.inf)
-        return stale
-
-    def _reopened_by_changes(self) -> Iterator[str]:
-        suited, seen, counts = self._matcher.update(self._matches).cores, self._seen, self._counts
-        self._seen = self._books.clock
-        for book in self._books.changed_since(seen):
-            name = book.name
-            if name not in suited:
-                self._forget(name)
-                counts.skipped_mismatch += 1
-            elif book.renewed_at > seen:
-                yield name
-            elif name in self._crowded or (
-                name in self._full and book.eased_at <= seen and not book.demands_of(self.kind.array)
-            ):
-                counts.skipped_blocked += 1
-            else:
-                yield name
-        for value in [value for value in self._crowds if not self.kind.is_crowded(self._books, value)]:
-            yield from self._crowds.pop(value)
-
-    def _forget(self, name: str) -> None:
-        for verdicts in (self._fits, self._full, self._crowded):
-            verdicts.pop(name, None)
-
-    def _examine(self, name: str) -> None:
-        self._forget(name)
-        book, kind = self._books.hosts.get(name), self.kind
-        if not (book and book.open and name in self._matches.cores) or self._is_crowded(book):
-            return
-        self._counts.examined += 1
-        if not reaches(self._bid, least := least_bid(book, kind.shape.cpus, kind.array)):
-            self._full[name], self._cheapest_full = least, min(least, self._cheapest_full)
-            return
-        self._fits[name] = fit = prospect(book, self._bid, kind.shape.cpus, kind.prefer, kind.array)
-        heapq.heappush(self._ranking, fit)
-        if len(self._ranking) > 2 * len(self._fits) + 16:  # Most of it is verdicts that have been replaced.
-            self._ranking = sorted(self._fits.values())
-
-    def _is_crowded(self, book: HostBook) -> bool:
-        """If so, set the host aside until its crowd has thinned."""
-        if crowded := self.kind.crowds(self._books, book):
-            self._crowded[book.name] = value = book.labels[self.kind.shape.spread_label]
-            self._crowds.setdefault(value, set()).add(book.name)
-        return crowded
+    job: int
+    bid_micros: float
+    group: Group
+    awaited: list[str]
+    hosts_lacking: int
 
 
 class Queue:
@@ -141,6 +33,8 @@ class Queue:
         self._books = books
         self._counts = SchedulerCounts()
         self.matcher = Matcher(books, self._counts)
+        self.waiters: list[Waiter] = []
+        """As of the last pass, best first."""
         self._groups: dict[Kind, Group] = {}
         self._idle: OrderedDict[Kind, Group] = OrderedDict()
         self._group_of: dict[int, Group] = {}
@@ -149,6 +43,19 @@ class Queue:
     def counts(self) -> SchedulerCounts:
         self._counts.groups, self._counts.waiting_jobs = len(self._groups), len(self._group_of)
         return self._counts
+
+    def waits_for_room(self, job_id: int) -> bool:
+        return any(waiter.group is self._group_of.get(job_id) for waiter in self.waiters)
+
+    def claims_above(self, unit_bid_micros: float, job_id: int) -> defaultdict[str, list[Shape]]:
+        """What is set aside, at each host, for the jobs that come before this one."""
+        claims = defaultdict(list)
+        for waiter in self.waiters:
+            shape = waiter.group.kind.shape
+            if (-_rounded(waiter.bid_micros / shape.size), waiter.job) < (-_rounded(unit_bid_micros), job_id):
+                for name in waiter.awaited:
+                    claims[name].append(shape)
+        return claims
 
     def put(self, job_id: int, kind: Kind) -> None:
         if (group := self._group_of.get(job_id)) and group.kind == kind:
@@ -168,24 +75,38 @@ class Queue:
                 if len(self._idle) > _IDLE_GROUPS:
                     self._idle.popitem(last=False)
 
-    def place(self, bid_of: Callable[[int], float | None]) -> Iterator[tuple[int, HostBook, float]]:
-        """Each job that can start, its host and its bid: highest bid first, then oldest.
+    def place(self, bid_of: Callable[[int], float | None]) -> Iterator[tuple[int, list[Spot], float]]:
+        """Each job that can start, its spots, and the bid at each.
 
+        Jobs that hold come first, by their bids for each unit of size; then the rest by bid; then the oldest.
         `bid_of` gives None for a job that may not start a task now. Before it asks for the next, the caller
-        puts the job on the host's book, and discards it unless it has more tasks.
+        puts the job on the hosts' books, and discards it unless it has more tasks.
         """
         self._counts.passes += 1
-        line: list[tuple[float, int, Group]] = []
+        self.waiters, claims = [], defaultdict[str, list[Shape]](list)
+        line: list[tuple[bool, float, int, float, Group]] = []
 
         def line_up(group: Group) -> None:
             if group.jobs and (bid := bid_of(job_id := next(iter(group.jobs)))) is not None:
-                heapq.heappush(line, (-bid, job_id, group))
+                shape = group.kind.shape
+                rank = _rounded(bid / shape.size) if shape.holds else bid
+                heapq.heappush(line, (not shape.holds, -rank, job_id, bid, group))
 
         for group in self._groups.values():
             line_up(group)
         while line:
-            negated_bid, job_id, group = heapq.heappop(line)
-            if book := group.best_host(-negated_bid):
-                self._counts.placed += 1
-                yield job_id, book, -negated_bid
+            _, _, job_id, bid, group = heapq.heappop(line)
+            spots, awaited = group.choose(bid, claims)
+            if len(spots) == group.kind.nodes:
+                self._counts.placed += len(spots)
+                yield job_id, spots, bid
                 line_up(group)
+            elif awaited:
+                self.waiters.append(Waiter(job_id, bid, group, awaited, group.kind.nodes - len(spots)))
+                for name in awaited:
+                    claims[name].append(group.kind.shape)
+
+
+def _rounded(unit_bid_micros: float) -> float:
+    """So that equal urgencies tie whatever the jobs' sizes, and the older job goes first."""
+    return float(f"{unit_bid_micros:.5g}")

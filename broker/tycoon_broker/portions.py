@@ -1,7 +1,7 @@
 """How an array's one bid and one budget are divided among its running tasks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tycoon.best_response import best_response
 from tycoon_broker.books import HostBook
@@ -13,6 +13,7 @@ _SLACK = 0.1
 """The part of a larger array's bid that may lie unused, so that one task more or less changes no other's."""
 EVEN_PART = 0.5
 """This much is divided evenly, so that no task that has started is left to starve."""
+_LEAST_RANK_PART = 0.01
 _LEAST_ALLOWANCE_S = 5
 
 
@@ -44,6 +45,24 @@ def divide_bid(
         book.name: ((floor + extra) / count + unspent) / bid_micros
         for (book, count), floor, extra in zip(tasks.items(), floors, extras, strict=True)
     }
+
+
+def even_out(
+    job: int, bid_micros: float, books: Sequence[HostBook], cpus: float, available: float
+) -> dict[str, float]:
+    """The portions of a gang's bid that buy every rank the same share, since the slowest sets the pace."""
+    budget, markets = bid_micros * available, [(book.offer.cores, *book.rivals(job)) for book in books]
+    floor = budget * _LEAST_RANK_PART / len(books)
+
+    def bids_for(cores: float) -> list[float]:
+        return [max(floor, market.bid_for(*each, cores)) for each in markets]
+
+    low, high = (cpus, cpus) if sum(bids_for(cpus)) <= budget else (0.0, cpus)
+    while high - low > cpus / 2000:
+        middle = (low + high) / 2
+        low, high = (middle, high) if sum(bids_for(middle)) <= budget else (low, middle)
+    bids = bids_for(low)
+    return {book.name: bid * available / sum(bids) for book, bid in zip(books, bids, strict=True)}
 
 
 def _contest(book: HostBook, job: int, floor_micros: float) -> tuple[float, float, float]:

@@ -6,30 +6,44 @@ An array is one bidder there: its tasks' bids and demands add up.
 from typing import NamedTuple
 
 from tycoon_broker.books import HostBook
+from tycoon_broker.matching import Shape
+from tycoon_broker.rooms import room_at
 from tycoon_core import market
 from tycoon_core.selectors import parse_preferences
 
 _IDLE_TASK = 0.25
 """The part of its CPUs that a sleeping task counts for, which bounds how many an array can have at a host."""
-_ROUNDING = 1e-6
 
 
 class Prospect(NamedTuple):
-    """Prospects sort best first: by what the cores are worth, then the cheapest, then the least busy host."""
+    """Prospects sort best first: by what the share is worth, then by price, then so that whole cards stay
+    free together, then the least busy host. A job that shares a card goes first by `packing`.
+    """
 
+    packing: tuple[float, bool]
     negated_worth: float
     price_micros: float
+    free_cards: int
     load: float
     host: str
     cores: float
+    card_share: float
+    card_price_micros: float
 
 
-def least_bid(book: HostBook, cpus: float, array: int | None = None) -> float:
-    """What a job, or each of an array's tasks, must bid for one more to start here.
+def least_bid(book: HostBook, shape: Shape, array: int | None = None) -> float:
+    """What a job, or each of an array's tasks, must bid for one more to start here, if there is room."""
+    least = _least_for_cores(book, shape.cpus, array)
+    if shape.gpu_mem_bytes and (room := room_at(book)).has_room(shape):
+        return max(least, room.least_bid(shape))
+    return least
 
-    An array adds a task if it can win room for that. Beside a rival it is enough that it wins all that its
-    tasks here can use: it then runs one more than it has room for, so that its unmet demand shows in the
-    price.
+
+def _least_for_cores(book: HostBook, cpus: float, array: int | None) -> float:
+    """An array adds a task if it can win room for that.
+
+    Beside a rival it is enough that it wins all that its tasks here can use: it then runs one more than it
+    has room for, so that its unmet demand shows in the price.
     """
     if not (own := book.demands_of(array)):
         return book.entry_micros
@@ -38,10 +52,6 @@ def least_bid(book: HostBook, cpus: float, array: int | None = None) -> float:
     contested = any(bid and cap for bid, cap in zip(bids, caps, strict=True))
     needed = held if contested else held + cpus * _IDLE_TASK
     return market.bid_for(book.offer.cores, bids, caps, needed) / (len(own) + 1)
-
-
-def reaches(bid_micros: float, least_micros: float) -> bool:
-    return bid_micros >= least_micros * (1 - _ROUNDING)
 
 
 def preference(book: HostBook, prefer: str) -> float:
@@ -55,11 +65,17 @@ def preference(book: HostBook, prefer: str) -> float:
 
 
 def prospect(
-    book: HostBook, bid_micros: float, cpus: float, prefer: str = "", array: int | None = None
+    book: HostBook, bid_micros: float, shape: Shape, prefer: str = "", array: int | None = None
 ) -> Prospect:
-    own, (bids, caps) = book.demands_of(array), book.rivals(array)
-    wanted = sum(own) + cpus
+    own, (bids, caps), liking = book.demands_of(array), book.rivals(array), preference(book, prefer)
+    wanted = sum(own) + shape.cpus
     price, shares = market.clear(book.offer.cores, [*bids, bid_micros * (len(own) + 1)], [*caps, wanted])
-    cores = shares[-1] * cpus / wanted
-    worth = round(cores * preference(book, prefer), 6)
-    return Prospect(-worth, price, (sum(caps) + wanted) / book.offer.cores, book.name, cores)
+    cores, packing, free_cards = shares[-1] * shape.cpus / wanted, (0.0, False), 0
+    card_share, card_price = 1.0, 0.0
+    if book.offer.cards:
+        free_cards = len((room := room_at(book)).free_cards)
+        if shape.gpu_mem_bytes and (card := room.card_to_share(shape, bid_micros)):
+            card_price, (*_, card_share) = card.buys(bid_micros)
+            packing = (-liking, not card.bids)
+    worth, load = round(cores * card_share * liking, 6), (sum(caps) + wanted) / book.offer.cores
+    return Prospect(packing, -worth, price, free_cards, load, book.name, cores, card_share, card_price)

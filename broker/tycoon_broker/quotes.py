@@ -6,7 +6,9 @@ from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import HostBook
 from tycoon_broker.dispatcher import Dispatcher, make_plan
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.prospects import prospect, reaches
+from tycoon_broker.prospects import least_bid, prospect
+from tycoon_broker.rents import Application
+from tycoon_broker.rooms import room_at
 from tycoon_core import market
 from tycoon_core.errors import Unavailable
 from tycoon_core.messages import link
@@ -17,43 +19,73 @@ from tycoon_core.ranges import parse_array
 
 
 def quote(life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> list[QuoteLine]:
-    plan, standing, now = make_plan(needs), life.bids.standing(owner), life.clock()
-    dispatcher.check_feasible(shape := plan.shape(owner, needs))
-    if not (books := [book for book in life.queue.matcher.suited(shape) if book.open]):
-        raise Unavailable("No host that could run this job is up.", "See `tycoon hosts`.", code="no_host")
-    tasks = 1 if plan.array is None else len(parse_array(plan.array))
-    width = plan.width(tasks, needs.cpus, life.queue.matcher.matches(shape).total_cores)
     bids = [link.Bid(0, urgency) for urgency in market.URGENCIES]
     if needs.bid is not None:
         bids.append(link.Bid(0, None, to_micros(needs.bid, "bid")))
-    lines = []
-    for bid in bids:
-        rate = bid.rate(pacing.pace_micros(standing, needs.cpus * width))
-        funded = pacing.affordable_micros(standing, rate)
-        admitting = [book for book in books if reaches(funded, book.entry_micros)]
-        best = min(prospect(book, funded, needs.cpus, plan.prefer) for book in admitting or books)
-        paying, cores = best.price_micros * best.cores, best.cores
-        if width > 1 and admitting:
-            paying, cores = _across_hosts(admitting, funded, needs.cpus * width)
-        duration_s = cost = None
-        if needs.time_s and admitting and cores:
-            core_s = tasks * needs.time_s * needs.cpus
-            duration_s = max(core_s / cores, math.ceil(tasks / width) * needs.time_s)
-            cost = to_credits(paying * core_s / cores / HOUR_S)
-        lines.append(
-            QuoteLine(
-                urgency=bid.urgency,
-                bid=to_credits(rate),
-                host=best.host,
-                cores=round(cores, 4),
-                starts_now=bool(admitting),
-                paying=to_credits(paying),
-                duration_s=duration_s,
-                cost=cost,
-                finish_at=duration_s and now + duration_s,
-            )
+    return list(map(_Quoter(life, dispatcher, owner, needs).line, bids))
+
+
+class _Quoter:
+    def __init__(self, life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> None:
+        self._life, self._owner, self._needs = life, owner, needs
+        self._plan = plan = make_plan(needs)
+        self._shape = shape = plan.shape(owner, needs)
+        dispatcher.check_feasible(shape, plan)
+        self._books = [book for book in life.queue.matcher.suited(shape) if book.open]
+        if len(self._books) < plan.nodes:
+            raise Unavailable("No host that could run this job is up.", "See `tycoon hosts`.", code="no_host")
+        self._tasks = 1 if plan.array is None else len(parse_array(plan.array))
+        self._width = plan.width(self._tasks, needs.cpus, life.queue.matcher.matches(shape).total_cores)
+
+    def line(self, bid: link.Bid) -> QuoteLine:
+        needs, shape, nodes = self._needs, self._shape, self._plan.nodes
+        standing = self._life.bids.standing(self._owner)
+        rate = bid.rate(pacing.pace_micros(standing, shape.size * self._width))
+        funded, refusal = float(pacing.affordable_micros(standing, rate)), None
+        if shape.holds:
+            ask = Application(self._owner, shape, bid, rate, 1 / nodes, needs.time_s, needs.preemptible)
+            _, refusal = self._life.bids.standings.weigh(ask, standing)
+        each = funded / nodes
+        admitting = [] if refusal else self._admitting(each)
+        starts = len(admitting) >= nodes
+        best = sorted(
+            prospect(book, each, shape, needs.prefer) for book in (admitting if starts else self._books)
         )
-    return lines
+        best = best[:nodes]
+        # A gang goes at the pace of its slowest rank.
+        cores, card_share = min(fit.cores for fit in best), min(fit.card_share for fit in best)
+        paying = sum(min(each, fit.price_micros * cores + fit.card_price_micros * card_share) for fit in best)
+        cores *= nodes
+        if self._width > nodes and starts:
+            paying, cores = _across_hosts(admitting, funded, needs.cpus * self._width)
+        if shape.holds and not starts:
+            paying = cores = card_share = 0
+        duration_s = None
+        if needs.time_s and starts and cores:
+            waves_s = math.ceil(self._tasks / self._width) * needs.time_s / card_share
+            duration_s = max(self._tasks * needs.time_s * needs.cpus / cores, waves_s)
+        return QuoteLine(
+            urgency=bid.urgency,
+            bid=to_credits(rate),
+            host=best[0].host,
+            cores=round(cores, 4),
+            starts_now=starts,
+            paying=to_credits(paying),
+            duration_s=duration_s,
+            cost=duration_s and to_credits(paying * duration_s / HOUR_S),
+            finish_at=duration_s and self._life.clock() + duration_s,
+            gpus=round(card_share * shape.gpus * nodes, 4),
+        )
+
+    def _admitting(self, bid_micros: float) -> list[HostBook]:
+        shape = self._shape
+        claims = self._life.queue.claims_above(bid_micros / shape.size, self._life.records.last_id + 1)
+        return [
+            book
+            for book in self._books
+            if market.reaches(bid_micros, least_bid(book, shape))
+            and (not shape.holds or room_at(book).beside(claims[book.name]).fit(shape, bid_micros))
+        ]
 
 
 def _across_hosts(books: list[HostBook], bid_micros: float, usable: float) -> tuple[float, float]:

@@ -8,6 +8,7 @@ import msgspec
 from tycoon_broker.books import HostRules
 from tycoon_broker.jobs import Attempt, JobRecord, LiveJob, task_table
 from tycoon_broker.lines import Lines
+from tycoon_broker.rents import GoingPrices
 from tycoon_broker.tasks import ROW
 from tycoon_core.errors import NotFound
 from tycoon_core.messages.link import Offer
@@ -30,6 +31,7 @@ class Records:
         self.last_id = 0
         self.offers: dict[str, Offer] = {}
         self.rules: dict[str, HostRules] = {}
+        self.going_prices = GoingPrices()
 
     async def load(self) -> None:
         read = self.store.read
@@ -48,6 +50,8 @@ class Records:
         for field, portion in (await self._table("portions", float)).items():
             job_id, host = field.split()
             self.live[int(job_id)].hosts[host].portion = portion
+        if going := await read("GET", "going_prices"):
+            self.going_prices = msgspec.msgpack.decode(going, type=GoingPrices)
         self.offers, self.rules = await self._table("hosts", Offer), await self._table("rules", HostRules)
 
     async def _table(self, key: str, kind: type[T]) -> dict[str, T]:
@@ -63,6 +67,9 @@ class Records:
             self.store.write("HDEL", "hosts", host)
         else:
             self.store.write("HSET", "hosts", host, _encode(offer))
+
+    def save_going_prices(self) -> None:
+        self.store.write("SET", "going_prices", _encode(self.going_prices))
 
     def save_rules(self, host: str, rules: HostRules) -> None:
         self.rules[host] = rules
@@ -120,7 +127,7 @@ class Records:
 
     def close(self, job: LiveJob) -> None:
         """Store a job that has just finished."""
-        if job.is_array and job.record.status.state != "succeeded":
+        if job.is_array and not job.is_gang and job.record.status.state != "succeeded":
             kept = _encode((job.payload, job.lines.packed if job.lines else None))
             self.store.write("SET", f"rerun:{job.id}", kept, "EX", RERUN_DAYS * 86400)
         if job.lines:
@@ -174,6 +181,6 @@ def _in_memory(job: LiveJob, position: int, number: int) -> Attempt | None:
     if (attempt := job.attempts.get(position)) and attempt.number == number:
         return attempt
     record = job.record
-    if job.finished and record.host and number == 1 and not record.plan.retries:
+    if job.finished and record.host and number == 1 == job.tasks.attempt(0):
         return Attempt(job.id, 0, 0, 1, record.host, "", record.status)
     return None

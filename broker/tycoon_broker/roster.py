@@ -10,12 +10,14 @@ from functools import partial
 
 import msgspec
 
+from tycoon_broker import gangs
 from tycoon_broker.bids import Link
 from tycoon_broker.books import HostBook, HostRules
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core.errors import NotFound
 from tycoon_core.messages import link
+from tycoon_core.messages.cards import IDLE_S
 from tycoon_core.messages.hosts import HostChange, check_labels
 from tycoon_core.units import format_duration
 
@@ -46,7 +48,8 @@ class Roster:
 
     def patience_s(self, job: LiveJob, attempt: Attempt) -> float:
         """How long a host may be silent before this attempt is given up."""
-        return self._timeout_s if job.may_retry(attempt) or job.record.terms.cancel else self._last_timeout_s
+        can_go = job.may_retry(attempt) or job.record.terms.cancel or attempt.stop_cause
+        return self._timeout_s if can_go else self._last_timeout_s
 
     def attempts_at(self, host: str) -> list[tuple[LiveJob, Attempt]]:
         return [self._attempt(host, key) for key in self._books.hosts[host].stakes]
@@ -64,16 +67,21 @@ class Roster:
             older.close()
         life.links[host] = channel
         self._silent_since.pop(host, None)
-        self._books.set_up(self._books.describe(host, hello.offer, self._rules(host)), True)
+        self._books.set_up(book := self._books.describe(host, hello.offer, self._rules(host)), True)
+        self._books.set_condition(book, hello.condition)
+        self._books.set_ghosts(book, set())
         self._records.save_offer(host, hello.offer)
         for report in hello.reports:
             self._take_report(host, report)
         known = {report.key for report in hello.reports}
         for job, attempt in self.attempts_at(host):
+            attempt.rent_micros = 0
             if attempt.key in known:
                 life.bids.send_allowance(attempt)
-                if job.record.terms.cancel or attempt.evicted:
-                    life.stop(attempt)
+                if job.record.terms.cancel or attempt.stop_cause:
+                    life.stop(job, attempt)
+            elif gangs.is_gathering(job):
+                life.stop(job, attempt, "evicted")
             elif attempt.epoch == hello.offer.epoch and attempt.status.state == "pending":
                 life.assign(job, attempt)
             else:
@@ -91,6 +99,26 @@ class Roster:
             self._books.set_up(self._books.hosts[host], False)
             for job, _ in self.attempts_at(host):
                 job.changes.notify()
+                if gangs.is_gathering(job):
+                    self._life.touch(job)
+            self._life.schedule()
+
+    def on_condition(self, host: str, condition: link.Condition) -> None:
+        before = self._books.clock, set(self._books.arrears)
+        self._books.set_condition(self._books.hosts[host], condition)
+        if before != (self._books.clock, set(self._books.arrears)):
+            self._life.schedule()
+
+    def on_ready(self, host: str, ready: link.Ready) -> None:
+        if ready.key not in self._books.hosts[host].stakes:
+            return
+        job, attempt = self._attempt(host, ready.key)
+        attempt.port = ready.port
+        if gangs.is_gathering(job) and (rendezvous := gangs.rendezvous(job, self._books)):
+            job.record.rendezvous, job.record.rounds = rendezvous, attempt.number
+            self._records.save(job)
+            for rank in job.attempts.values():
+                self._life.assign(job, rank)
 
     def on_reports(self, host: str, message: link.Reports) -> None:
         self._books.hosts[host].price_micros, before = message.price_micros, self._books.clock
@@ -103,7 +131,11 @@ class Roster:
             return
         job, attempt = self._attempt(host, message.key)
         job.record.declined[host] = message.detail
-        self._life.take_back(job, attempt)
+        if job.record.rendezvous:  # The other ranks have been sent.
+            attempt.status.finish("failed", "launch_failed", message.detail, self._life.clock())
+            self._life.end(job, attempt)
+        else:
+            self._life.take_back(job, attempt)
         self._life.schedule()
 
     def on_change(self, host: str, change: HostChange) -> None:
@@ -119,10 +151,8 @@ class Roster:
         self._records.save_rules(host, rules)
         self._books.describe(host, book.offer, rules)
         for job, attempt in self.attempts_at(host) if change.evict else ():
-            attempt.evicted = True
             if book.up:
-                self._records.save_attempt(attempt)
-                self._life.stop(attempt)
+                self._life.stop(job, attempt, "evicted")
             else:
                 self._life.give_up(job, attempt, f"An administrator gave up on {host}, which was silent.")
         self._life.schedule()
@@ -165,6 +195,8 @@ class Roster:
         channel = life.links[host]
         forget = partial(channel.send, link.Forget(report.key))
         if report.key not in book.stakes:
+            ghosts = book.ghosts - {report.key} if status.finished else book.ghosts | {report.key}
+            self._books.set_ghosts(book, ghosts)
             if status.finished:
                 self._records.store.then(forget)
             else:
@@ -183,13 +215,15 @@ class Roster:
             self._records.store.then(forget)
             return True
         stake = book.stakes[report.key]._replace(
-            bid_micros=status.funded_micros, wanted_cores=status.wanted_cores
+            bid_micros=status.funded_micros,
+            wanted_cores=status.wanted_cores,
+            uses_card=status.gpu_idle_s < IDLE_S,
         )
         self._books.put(book, report.key, stake)
         life.bids.top_up(job, attempt)
         if moved_on:
             self._records.save_attempt(attempt)
-            if not job.is_array and not job.may_retry(attempt):
+            if not job.may_repeat:
                 self._records.drop_payload(job)
         if touched:
             life.touch(job)

@@ -89,10 +89,17 @@ class TaskTable:
     def end(self, position: int, state: State, retries: int) -> State:
         """Returns the task's new state, which is pending if it is to be tried again."""
         _, failures, attempt = self._read(position)
+        if state == "pending" and attempt == MAX_ATTEMPTS:
+            state = "failed"
         if state == "failed" and failures < retries and attempt < MAX_ATTEMPTS:
             state, failures = "pending", failures + 1
         self._write(position, state, failures, attempt)
         return state
+
+    def restart(self) -> None:
+        """Make every task pending, whatever became of it."""
+        self.rows[:: ROW.size] = bytes(self.reached)
+        self._load(self.rows)
 
     def reopen(self) -> None:
         """Make every task that failed or was cancelled pending, and give all their retries back."""

@@ -1,22 +1,20 @@
-"""The broker's jobs, tasks and hosts as users are shown them."""
+"""The broker's jobs and tasks as users are shown them."""
 
 import heapq
 from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 
-from tycoon_broker.books import HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.lifecycle import Lifecycle, kind_of
-from tycoon_broker.roster import Roster
 from tycoon_core.dependencies import format_dependencies
 from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.market import USEFUL_CORES
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import Member
-from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.messages.jobs import JobInfo, State, TaskInfo, TasksQuery
-from tycoon_core.money import to_credits
+from tycoon_core.money import format_credits, to_credits
 from tycoon_core.ranges import format_ids, parse_array
 from tycoon_core.text import pack_text
 
@@ -46,11 +44,16 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
         plan.spread,
     )
     if job.is_array:
-        info.array, info.throttle, info.max_failures = plan.array, plan.throttle, plan.max_failures
         info.tasks = record.counts or job.tasks.counts(job_finished=False)
+    if job.is_gang:
+        info.nodes, info.attempt = plan.nodes, record.rounds
+        info.hosts = record.rendezvous.hosts if record.rendezvous else info.hosts
+    elif info.tasks:
+        info.array, info.throttle, info.max_failures = plan.array, plan.throttle, plan.max_failures
         info.progress = info.tasks.ended / info.tasks.total
     else:
         info.attempt = job.tasks.attempt(0)
+        info.cards = [card for each in job.attempts.values() if each.hold for card in each.hold.cards]
     return info
 
 
@@ -58,14 +61,28 @@ def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
     if after := job.record.after:
         return "dependency", f"It waits for job{'s' * (len(after) > 1)} {format_ids(after)}."
     kind, suited = kind_of(job), life.queue.matcher.matches(job.shape).cores
-    if not any(life.books.hosts[name].open for name in suited):
-        return "no_host", "It waits for a host that suits it to come up."
+    if not any(islice((name for name in suited if life.books.hosts[name].open), kind.nodes - 1, None)):
+        hosts = (
+            "a host that suits it to come" if kind.nodes == 1 else f"{kind.nodes} hosts that suit it to be"
+        )
+        return "no_host", f"It waits for {hosts} up."
+    if refusal := life.bids.weigh(job)[1]:
+        return refusal, _hold_refusal(life, job, refusal)
+    if life.queue.waits_for_room(job.id):
+        needs = " and ".join(
+            need for need, asked in {"GPUs": kind.shape.gpus, "memory": kind.shape.mem_bytes}.items() if asked
+        )
+        if (failure := job.record.last_failure) and failure[1].reason == "preempted":
+            return "preempted", f"It made way for a higher bid, and waits for {needs} again."
+        return "held", f"It waits for {needs} that others hold."
     books = map(life.books.hosts.__getitem__, suited)
     if kind.family and all(kind.crowds(life.books, book) for book in books if book.open):
         return (
             "spread_limit",
             f"Every {kind.family.label} has the {kind.most_together} that its spread allows.",
         )
+    if kind.shape.gpus and not any(life.books.hosts[name].sells_enough(kind.shape.gpus) for name in suited):
+        return "held", "It waits for GPUs that have failed or are in use outside Tycoon."
     if not life.bids.is_solvent(job):
         return (
             "out_of_credits",
@@ -74,6 +91,24 @@ def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
     if not job.unallowed_micros:
         return "budget_spent", "It has no budget left, so it waits for leftover capacity."
     return "outbid", f"It waits until its bid wins {USEFUL_CORES} of a core."
+
+
+def _hold_refusal(life: Lifecycle, job: LiveJob, refusal: str) -> str:
+    if refusal == "arrears":
+        owed = format_credits(to_credits(life.books.arrears[job.record.terms.owner]))
+        return (
+            f"Its account owes {owed} credits of rent, and gets no new hold until its income has paid that."
+        )
+    if refusal == "unaffordable":
+        time = "its --time" if job.record.terms.time_s else "two hours"
+        return (
+            f"Its account could not pay for a protected hold for {time}. "
+            "Give a shorter --time, or --preemptible."
+        )
+    going = format_credits(to_credits(life.bids.standings.going.of(job.shape) / life.bids.next_portion(job)))
+    return (
+        f"A protected hold bids at least the going price, {going} credits/h. Bid that, or use --preemptible."
+    )
 
 
 def position_of(job: LiveJob, task: int) -> int:
@@ -114,27 +149,3 @@ def task_view(job: LiveJob, position: int, state: State, attempt: Attempt | None
         info.spent, info.cpu_s = to_credits(status.spent_micros), round(status.cpu_s, 3)
         info.started_at, info.ended_at = status.started_at, status.ended_at
     return info
-
-
-def host_view(roster: Roster, book: HostBook, now: float) -> HostInfo:
-    statuses = [attempt.status for _, attempt in roster.attempts_at(book.name)]
-    silent_s = roster.silent_for_s(book.name)
-    return HostInfo(
-        name=book.name,
-        url=book.offer.url,
-        state="up" if book.open else "draining" if book.up else "down",
-        driver=book.offer.driver,
-        cores=book.offer.cores,
-        mem_bytes=book.offer.mem_bytes,
-        labels=book.shown_labels,
-        price=to_credits(book.price_micros),
-        jobs=len(statuses),
-        paid_cores=round(sum(status.paid_cores for status in statuses), 4),
-        measured_cores=round(sum(status.measured_cores for status in statuses), 4),
-        bids=to_credits(sum(stake.bid_micros for stake in book.stakes.values() if stake.wanted_cores)),
-        draining=book.rules.draining,
-        given_labels=sorted(book.given),
-        dedicated=book.dedicated or None,
-        allowed=book.allowed,
-        silent_since=None if silent_s is None else now - silent_s,
-    )

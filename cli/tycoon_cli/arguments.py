@@ -23,6 +23,12 @@ def whole(what: str) -> Callable[[str], int]:
     return parse
 
 
+def _gpus(text: str) -> float:
+    """A fraction is left for the message to refuse, with the way to share a card."""
+    count = parse_number(text, "number of GPUs")
+    return int(count) if count.is_integer() else count
+
+
 def add_job(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", type=parse_job_id, metavar="JOB", help="a job's id")
 
@@ -35,7 +41,19 @@ def add_size(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--bid", type=number("bid"), metavar="RATE", help="the most to pay, in credits per hour")
     add("--cpus", type=number("number of CPUs"), default=1, metavar="N", help="cores to bid for (default: 1)")
-    add("--mem", metavar="SIZE", help="use only hosts with this much memory, such as 24G; not enforced")
+    add("--mem", metavar="SIZE", help="memory to hold, and the most that it may use, such as 24G")
+    add("--gpus", type=_gpus, default=0, metavar="N", help="whole cards to hold")
+    add(
+        "--gpu-mem",
+        metavar="SIZE",
+        help="share a card by bids instead, using at most this much of its memory",
+    )
+    add(
+        "--nodes", type=whole("number of nodes"), default=1, metavar="N", help="run a rank on each of N hosts"
+    )
+    add(
+        "--preemptible", action="store_true", help="give up memory and cards to a higher bid, and start again"
+    )
     add("--time", metavar="DURATION", help="a limit on time at full speed, such as 90m")
     add("--require", action="append", metavar="SELECTOR", help="use only such hosts: 'arch=x86_64,mem>=64G'")
     add("--prefer", action="append", metavar="SELECTOR", help="favour such hosts; weigh it as '50:SELECTOR'")
@@ -66,4 +84,8 @@ def size(args: argparse.Namespace) -> Size:
         tolerate=args.tolerate,
         array=args.array,
         throttle=args.throttle,
+        gpus=args.gpus,
+        gpu_mem=args.gpu_mem,
+        nodes=args.nodes,
+        preemptible=args.preemptible,
     )

@@ -79,7 +79,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _overview() -> str:
-    lines = ["usage: tycoon [--as NAME] COMMAND [options]", "", "Share CPUs by bidding for them."]
+    lines = ["usage: tycoon [--as NAME] COMMAND [options]", "", "Share CPUs and GPUs by bidding for them."]
     for title, group in _GROUPS.items():
         lines += ["", f"{title}:", *(f"  {name:<11}{summary}" for name, (_, summary) in group.items())]
     return "\n".join(

@@ -1,6 +1,7 @@
 """Where a job stands, in words and as an exit code."""
 
 from tycoon_cli import display, exits
+from tycoon_core.messages.cards import IDLE_S
 from tycoon_core.messages.jobs import JobInfo, TaskCounts, TaskInfo
 from tycoon_core.money import format_credits
 from tycoon_core.units import format_cores, format_duration, format_size
@@ -9,11 +10,19 @@ _REASON_WORDS = {
     "no_host": "no suitable host is up",
     "dependency": "waits for another job",
     "tasks_failed": "",
+    "held": "waits for what others hold",
+    "out_of_gpu_memory": "out of GPU memory",
+    "unaffordable": "cannot afford its hold",
     "timeout": "reached its time limit",
     "launch_failed": "could not start",
     "cancelled": "",
 }
-_EXIT_CODES = {"timeout": exits.TIMEOUT, "launch_failed": exits.LAUNCH_FAILED}
+_EXIT_CODES = {
+    "timeout": exits.TIMEOUT,
+    "launch_failed": exits.LAUNCH_FAILED,
+    "out_of_memory": exits.OUT_OF_MEMORY,
+    "out_of_gpu_memory": exits.OUT_OF_MEMORY,
+}
 
 
 def reason_words(job: JobInfo | TaskInfo) -> str:
@@ -25,7 +34,9 @@ def reason_words(job: JobInfo | TaskInfo) -> str:
 
 
 def state_words(job: JobInfo) -> str:
-    notes = [reason_words(job), task_words(job.tasks) if job.tasks else ""]
+    notes = [reason_words(job), task_words(job.tasks) if job.array and job.tasks else ""]
+    if job.gpu_idle_s >= IDLE_S:
+        notes.append(f"GPU idle for {format_duration(job.gpu_idle_s)}")
     if job.attempt > 1:
         notes.append(f"attempt {job.attempt}")
     note = "; ".join(filter(None, notes))
@@ -42,10 +53,18 @@ def size_words(job: JobInfo) -> str:
     parts = [format_cores(job.cpus)]
     if job.mem_bytes is not None:
         parts.append(f"{format_size(job.mem_bytes)} of memory")
+    if job.gpu_mem_bytes:
+        parts.append(f"{format_size(job.gpu_mem_bytes)} of a shared GPU")
+    elif job.gpus:
+        parts.append(f"{job.gpus} GPU{'s' * (job.gpus > 1)}")
+    if job.preemptible:
+        parts.append("preemptible")
     if job.time_s is not None:
         parts.append(f"{'about' if job.time_is_estimate else 'at most'} {format_duration(job.time_s)}")
     if job.tasks is None:
         return ", ".join(parts)
+    if job.nodes > 1:
+        return f"{job.nodes} nodes, each {', '.join(parts)}"
     throttle = f", {job.throttle:,} at a time" if job.throttle else ""
     return f"{job.tasks.total:,} task{'s' * (job.tasks.total > 1)}{throttle}, each {', '.join(parts)}"
 

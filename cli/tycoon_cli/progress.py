@@ -16,7 +16,7 @@ _BAR_CHARS = 20
 @contextlib.contextmanager
 def bar(first: JobInfo) -> Iterator[Callable[[JobInfo], None] | None]:
     """What to call with each newer state of the job; None for a job that is not an array."""
-    if first.tasks is None:
+    if first.array is None or first.tasks is None:
         yield None
         return
     live, began, ended_before, tenth = sys.stderr.isatty(), time.monotonic(), first.tasks.ended, -1

@@ -32,6 +32,7 @@ from tycoon_core.signing import Key
 from tycoon_core.tokens import BANK, BROKER
 
 _AUDIT_TIMEOUT_S = 3600
+_ARREARS_TIMEOUT_S = 2
 
 
 class AccountOperations:
@@ -52,6 +53,12 @@ class AccountOperations:
     def balance(self, account: str | None = None) -> Steps[AccountInfo]:
         """Your account, or for an administrator any account."""
         return self.session.call(BANK, routes.ACCOUNT, name=self._account(account))
+
+    def arrears(self, account: str | None = None) -> Steps[float]:
+        """The rent, in credits, that an account ran up at hosts while it was broke. The broker knows this."""
+        return self.session.call(
+            BROKER, routes.ARREARS, timeout_s=_ARREARS_TIMEOUT_S, name=self._account(account)
+        )
 
     def statement(self, account: str | None = None, *, limit: int = 50) -> Steps[Statement]:
         """The latest lines: one for each job, transfer and day of income."""

@@ -18,7 +18,16 @@ from tycoon_core.messages.jobs import BidRequest, JobInfo
 
 _TIMEOUT_S = 3
 _FRESH_S = 60
-_SUMMED = ("spent", "paying", "wanted_cores", "paid_cores", "measured_cores", "cpu_s")
+_SUMMED = (
+    "spent",
+    "paying",
+    "wanted_cores",
+    "paid_cores",
+    "measured_cores",
+    "cpu_s",
+    "paid_gpus",
+    "measured_gpus",
+)
 
 
 class KnownHosts(Document, tag="tycoon.hosts.v1"):

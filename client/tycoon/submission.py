@@ -29,8 +29,9 @@ _UNIX_TIME_S = 1e9
 _NOT_INHERITED = frozenset(
     # The host sets these for the user that the job runs as, and for the job itself.
     b"HOME USER LOGNAME PWD OLDPWD TYCOON_JOB_ID TYCOON_TASK_ID TYCOON_ATTEMPT TYCOON_CPUS TYCOON_LINE "
-    b"TYCOON_PROGRESS".split()
+    b"TYCOON_PROGRESS TYCOON_RANK TYCOON_NODES TYCOON_HOSTS".split()
 )
+_OF_A_RANK = (b"MASTER_ADDR", b"MASTER_PORT", b"NODE_RANK", b"PET_", b"GLOO_SOCKET_IFNAME")
 _UMASK_LOCK = threading.Lock()
 
 
@@ -49,6 +50,10 @@ class Size(TypedDict, total=False):
     tolerate: str | Iterable[str] | None
     array: str | Iterable[int] | None
     throttle: int | None
+    gpus: int
+    gpu_mem: int | str | None
+    nodes: int
+    preemptible: bool
 
 
 class Aim(TypedDict, total=False):
@@ -87,12 +92,12 @@ def plain(number: N) -> N:
 
 
 def make_needs(size: Size) -> Needs:
-    mem, limit, prefer = size.get("mem"), size.get("time"), size.get("prefer")
+    limit, prefer = size.get("time"), size.get("prefer")
     if isinstance(prefer, Mapping):
         prefer = [f"{weight}:{selector}" for selector, weight in prefer.items()]
     return Needs(
         cpus=plain(size.get("cpus", 1)),
-        mem_bytes=parse_size(mem) if isinstance(mem, str) else plain(mem),
+        mem_bytes=_bytes(size.get("mem")),
         time_s=None if limit is None else seconds(limit),
         bid=plain(size.get("bid")),
         require=_joined(size.get("require"), ","),
@@ -100,7 +105,15 @@ def make_needs(size: Size) -> Needs:
         tolerate=_joined(size.get("tolerate"), ","),
         array=_array(size.get("array")),
         throttle=plain(size.get("throttle")),
+        gpus=plain(size.get("gpus", 0)),
+        gpu_mem_bytes=_bytes(size.get("gpu_mem")),
+        nodes=plain(size.get("nodes", 1)),
+        preemptible=bool(size.get("preemptible")),
     )
+
+
+def _bytes(size: int | str | None) -> int | None:
+    return parse_size(size) if isinstance(size, str) else plain(size)
 
 
 def _joined(parts: str | Iterable[str] | None, separator: str) -> str:
@@ -229,10 +242,11 @@ def _umask() -> int:
 
 
 def _inherited_env() -> dict[str, OsText]:
+    is_rank = "TYCOON_RANK" in os.environ
     env = {
         name.decode(errors="replace"): pack_text(value)
         for name, value in os.environb.items()
-        if name and name not in _NOT_INHERITED
+        if name and name not in _NOT_INHERITED and not (is_rank and name.startswith(_OF_A_RANK))
     }
     # Inside a job, this thread count was the host's choice for that job rather than the user's.
     if env.get("OMP_NUM_THREADS", "") == os.environ.get("TYCOON_CPUS"):

@@ -14,6 +14,8 @@ URGENCY_STEP = 16
 USEFUL_CORES = 0.05
 """A job starts only if it wins this much, so that jobs never thrash a host."""
 
+CORES_PER_GPU = 8
+BYTES_PER_CORE = 4 << 30
 ANY_BID = 1e-9
 """Stands for the least that is more than nothing."""
 
@@ -29,6 +31,15 @@ class Clearing(NamedTuple):
 def urgency_rate(pace: float, urgency: Urgency) -> int:
     """What a job bids at this urgency, given what it would bid at `normal`."""
     return max(1, round(pace * URGENCY_STEP ** (URGENCIES.index(urgency) - 1)))
+
+
+def job_size(cpus: float, mem_bytes: int | None, gpus: int) -> float:
+    """In cores, by the resource of which the job takes most. Urgencies and the queue for holds go by this."""
+    return max(cpus, (mem_bytes or 0) / BYTES_PER_CORE, gpus * CORES_PER_GPU)
+
+
+def reaches(bid: float, least: float) -> bool:
+    return bid >= least * (1 - 1e-6)
 
 
 def divide(capacity: float, bids: Sequence[float], caps: Sequence[float]) -> Clearing:

@@ -22,3 +22,8 @@ def check_may_manage(caller: Member, terms: Terms, action: str) -> None:
         raise Forbidden(
             f"Job {terms.id} belongs to {terms.owner}; only its owner or an administrator may {action} it."
         )
+
+
+def check_may_see_account(caller: Member, name: str) -> None:
+    if name != caller.name and caller.role != "admin":
+        raise Forbidden("Only its owner or an administrator may see an account.")

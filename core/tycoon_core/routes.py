@@ -59,6 +59,7 @@ PRICES = Route(
     "GET /v1/hosts/{name}/prices", "A host's recent prices", hosts.PricesQuery, list[hosts.PricePoint]
 )
 HOST_ADDRESSES = Route("GET /v1/addresses", "Each host's URL, by its name", None, dict[str, str])
+ARREARS = Route("GET /v1/arrears/{name}", "The rent, in credits, that an account owes", None, float)
 SCHEDULER = Route("GET /v1/scheduler", "Counts of placement's work", None, advice.SchedulerCounts)
 CHANGE_HOST = Route(
     "PATCH /v1/hosts/{name}", "Drain, label or dedicate a host", hosts.HostChange, hosts.HostInfo

@@ -20,6 +20,7 @@ from tycoon_hostagent.state import StateFile
 log = logging.getLogger(__name__)
 
 _ASK_AGAIN_S = 2
+_ASK_FOR_ARREARS_S = 5
 _LINGER_S = 2
 """How long vouchers stay after an account's last job, in case another follows."""
 _CLAIM_EVERY_S = 10
@@ -35,6 +36,8 @@ class _Activity:
     awaiting_reply: bool = False
     refused: bool = False
     """The bank itself said that there is nothing more to hold."""
+    in_arrears: bool = False
+    """The bank's last answer left rent unpaid."""
 
 
 class Cashier:
@@ -72,14 +75,31 @@ class Cashier:
         self._state.touch(purse)
         return purse.charge(job, micros)
 
+    def owe(self, account: str, job: int, micros: int) -> None:
+        if micros:
+            self._state.touch(purse := self._purse(account))
+            purse.owe(job, micros)
+
+    def arrears_micros(self) -> dict[str, int]:
+        """Of accounts that are broke, rather than waiting for a voucher."""
+        owing = (purse for purse in self._purses.values() if purse.arrears_micros)
+        return {
+            purse.account: sum(purse.arrears_micros.values())
+            for purse in owing
+            if self._activity[purse.account].in_arrears
+        }
+
+    def _purse(self, account: str) -> Purse:
+        if account not in self._purses:
+            self._purses[account], self._activity[account] = Purse(account), _Activity(time.monotonic())
+            self._changes.notify()
+        return self._purses[account]
+
     def provide(self, rates_micros: Mapping[str, int]) -> None:
         """Ask for vouchers ahead of need, given each account's bids."""
         now, cluster_now = time.monotonic(), self._session.now()
         for account, rate_micros in rates_micros.items():
-            if account not in self._purses:
-                self._purses[account], self._activity[account] = Purse(account), _Activity(now)
-                self._changes.notify()
-            purse, activity = self._purses[account], self._activity[account]
+            purse, activity = self._purse(account), self._activity[account]
             activity.active_at = now
             purse.expire(cluster_now)
             sharply_raised = rate_micros > 2 * activity.rate_micros and not activity.awaiting_reply
@@ -110,6 +130,8 @@ class Cashier:
                 log.warning("Refused a voucher for %s: %s", funds.account, refusal)
         elif funds.bank_answered and funds.id == purse.awaited:
             purse.awaited = None
+        if funds.bank_answered:
+            activity.in_arrears = bool(purse.arrears_micros)
         self._state.save(purse)
 
     async def settle_now(self, account: str, timeout_s: float) -> None:
@@ -148,12 +170,13 @@ class Cashier:
 
         if idle():
             purse.close()
-            if purse.awaited:
+            dunning = purse.arrears_micros and time.monotonic() - activity.asked_at > _ASK_FOR_ARREARS_S
+            if purse.awaited or dunning:
                 self._ask(purse)
         for tab in list(purse.tabs):
             if tab.closed or (claim_due and tab.claimed_micros < tab.total_micros):
                 await self._claim(purse, tab)
-        if idle() and not purse.tabs and not purse.awaited:
+        if idle() and not (purse.tabs or purse.awaited or purse.arrears_micros):
             del self._purses[purse.account], self._activity[purse.account]
             self._state.delete(purse)
             self._state.commit()

@@ -8,17 +8,15 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from tycoon_core.money import HOUR_S
-from tycoon_core.service.tasks import Changes
 from tycoon_core.units import format_duration
 from tycoon_hostagent import demand
-from tycoon_hostagent.auction import Auctioneer, Bidder
-from tycoon_hostagent.keeper.protocol import Fate
+from tycoon_hostagent.auction import Auctioneer
+from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.parts import Parts
 from tycoon_hostagent.prices import PriceHistory, PriceHour
-from tycoon_hostagent.state import JobState, Outcome
+from tycoon_hostagent.state import Outcome
 
 TICK_S = 0.25
 _REPORT_EVERY_S = 1
@@ -34,41 +32,13 @@ _NOTES = {
 }
 
 
-@dataclass
-class HostJob:
-    state: JobState
-    bidder: Bidder
-    trusted_until: float = 0.0
-    """Until then the bid counts without a voucher."""
-    watched: tuple[float, int] = (0.0, 0)
-    """When demand was last sampled, and the CPU time by then."""
-    measured: bool = False
-    fate: Fate | None = None
-    lost: bool = False
-    """No keeper knows the job, so its exit will never be heard of."""
-    writes: int = 0
-    changes: Changes = field(default_factory=Changes)
-
-    @property
-    def over(self) -> bool:
-        return self.lost or bool(self.fate and self.fate.exit)
-
-    @property
-    def drained(self) -> bool:
-        return self.lost or bool(self.fate and self.fate.drained)
-
-    def stop(self, outcome: Outcome) -> None:
-        if self.state.stop is None and not self.over:
-            self.state.stop = outcome
-            self.changes.notify()
-
-
 class Floor:
     """Jobs are kept by their attempts' keys; charges go to the job's id, which all its tasks share."""
 
     def __init__(self, parts: Parts, report: Callable[[list[HostJob]], None]) -> None:
         self._auction = Auctioneer(len(parts.cpus))
         self._driver, self._cashier, self._state = parts.driver, parts.cashier, parts.state
+        self._holdings = parts.holdings
         self._progress, self._cluster_now = parts.progress, parts.session.now
         self.prices = PriceHistory(parts.state.load(PriceHour))
         self._report = report
@@ -99,9 +69,13 @@ class Floor:
         key = job.state.terms.key
         if key in self._jobs:
             self._meter(time.monotonic(), sample=False)
+            job.blame(self._holdings.meter_memory(job.state))
             del self._jobs[key], self._auction.bidders[key]
             self._reported.pop(key, None)
             self.clear()
+
+    def set_rent(self, job: HostJob, rent_micros: float) -> None:
+        job.tally.advance(time.monotonic(), job.bid_micros, rent_micros)
 
     def holds(self, job: HostJob) -> bool:
         return job.state.terms.key in self._jobs
@@ -119,6 +93,12 @@ class Floor:
                 bidder.paid_cores,
             )
             status.paying_micros = self.price_micros * bidder.paid_cores
+            if job.is_holder:
+                job.tally.advance(now, job.bid_micros)
+                self._holdings.gpus.set_bid(job.state.slot, bidder.bid, bidder.stopping)
+                status.rent_micros = rent = job.tally.rent_micros
+                for_use = status.paying_micros + job.card_paying_micros
+                status.paying_micros = min(rent + for_use, max(rent, bidder.bid))
         self._cashier.provide(rates)
 
     def _fund_bids(self, now: float) -> Counter[str]:
@@ -126,8 +106,8 @@ class Floor:
         rates: Counter[str] = Counter()
         for job in self._jobs.values():
             terms = job.state.terms
-            job.bidder.bid = min(terms.rate_micros * terms.portion, _budget_left(job) * HOUR_S / TICK_S)
-            rates[terms.owner] += math.ceil(job.bidder.bid)
+            job.bidder.bid = min(job.bid_micros, _budget_left(job) * HOUR_S / TICK_S)
+            rates[terms.owner] += math.ceil(max(job.bidder.bid, job.tally.rent_micros))
         covered = {
             owner: min(1, self._cashier.left_micros(owner) * HOUR_S / TICK_S / rate) if rate else 1
             for owner, rate in rates.items()
@@ -157,6 +137,7 @@ class Floor:
             slept_at = time.monotonic()
             await asyncio.sleep(TICK_S)
             now = time.monotonic()
+            self._holdings.memory.check()
             self._meter(now, sample=True)
             self.clear()
             self._record_price(now - slept_at)
@@ -190,16 +171,35 @@ class Floor:
         for key, owed in self._auction.settle(now, used).items():
             job = self._jobs[key]
             terms = job.state.terms
-            job.state.status.spent_micros += self._cashier.charge(
-                terms.owner, terms.id, int(min(owed, _budget_left(job)))
-            )
+            self._charge(job, *(self._meter_holds(job, now, owed) if job.is_holder else (0, owed)))
             if not job.measured:  # The guess was for the bill; until it is known, a job counts as busy.
                 job.bidder.demand = assumed[key]
             if sample:
+                job.blame(self._holdings.meter_memory(job.state))
                 self._progress.update(job.state.slot, job.state.status, from_scratch=terms.attempt == 1)
             if terms.limit_s is not None and job.state.progress_s >= terms.limit_s:
                 limit = format_duration(terms.limit_s)
                 job.stop(Outcome("failed", "timeout", f"It reached its limit of {limit} at full speed."))
+
+    def _meter_holds(self, job: HostJob, now: float, for_cores_micros: int) -> tuple[int, int]:
+        """The rent, and the charge for cores and cards."""
+        use, outcome = self._holdings.meter_cards(job.state)
+        job.blame(outcome)
+        job.card_paying_micros = use.paying_micros
+        # A job that waits for its turn on a card looks asleep, but that is not time at full speed.
+        job.state.status.work_s = job.state.progress_s = max(0, job.state.progress_s - use.paused_s)
+        job.tally.advance(now, job.bid_micros)
+        return job.tally.collect(for_cores_micros + use.owed_micros)
+
+    def _charge(self, job: HostJob, rent_micros: int, for_use_micros: int) -> None:
+        """A protected holder's rent is owed even if it cannot be paid. All else ends with the purse."""
+        terms, status = job.state.terms, job.state.status
+        if not terms.preemptible:
+            owed, rent_micros = int(min(rent_micros, _budget_left(job))), 0
+            self._cashier.owe(terms.owner, terms.id, owed)
+            status.spent_micros += owed
+        due = int(min(rent_micros + for_use_micros, _budget_left(job)))
+        status.spent_micros += self._cashier.charge(terms.owner, terms.id, due)
 
     def _read_meter(self, job: HostJob, now: float, *, sample: bool = False) -> float:
         """Bring a job's use, demand and progress up to now. Returns the core-seconds that are new."""

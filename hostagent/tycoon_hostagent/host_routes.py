@@ -10,7 +10,7 @@ from tycoon_core.messages.hosts import PricePoint, PricesQuery
 from tycoon_core.messages.jobs import BidRequest, JobInfo, JobQuery, Output, OutputPage, OutputQuery
 from tycoon_core.service.web import Api, Call
 from tycoon_hostagent import logfile
-from tycoon_hostagent.floor import HostJob
+from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.jobs import Jobs
 from tycoon_hostagent.keeper.protocol import Watch
 from tycoon_hostagent.parts import Parts

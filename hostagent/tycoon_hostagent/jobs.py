@@ -15,9 +15,10 @@ import msgspec
 from tycoon_core.messages import link
 from tycoon_core.messages.link import Status
 from tycoon_core.service.tasks import Supervisor
-from tycoon_hostagent import launch, logfile
+from tycoon_hostagent import launch, logfile, ranks
 from tycoon_hostagent.auction import Bidder
-from tycoon_hostagent.floor import Floor, HostJob
+from tycoon_hostagent.floor import Floor
+from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.keeper import protocol
 from tycoon_hostagent.parts import Parts
 from tycoon_hostagent.slots import Slots
@@ -39,6 +40,8 @@ class Jobs:
     def __init__(self, parts: Parts, tasks: Supervisor, send: Callable[[link.FromHost], None]) -> None:
         self._parts = parts
         self._state, self._driver, self._keeper = parts.state, parts.driver, parts.keeper
+        self._holdings = parts.holdings
+        self._interface: str | None = None
         self._tasks = tasks
         self._send = send
         self._slots = Slots(parts.driver, parts.keeper, parts.progress, parts.cpus)
@@ -64,7 +67,7 @@ class Jobs:
         if terms.key in self.known:
             return
         assert self._inventory
-        job = _job(JobState(terms, Status(), "", self._inventory.lineage, now))
+        job = _job(JobState(terms, Status(), "", self._inventory.lineage, now, is_confined=True))
         for sibling in self.attempts_of(terms.id):  # Its owner may just have bid here.
             terms.adopt(sibling.state.terms.bid)
         if terms.cancel:
@@ -80,9 +83,22 @@ class Jobs:
         self.known[terms.key] = job
         payload = _decode_payload(assign.payload)
         unix_user = self._parts.host.members[terms.owner].unix_user
-        program = launch.encode_program(terms, payload, assign.line, unix_user, progress_path)
+        given = {b"TYCOON_PROGRESS": progress_path.encode(), **ranks.variables(terms)}
+        given |= self._holdings.gpus.environment(terms.cards)
+        program = launch.encode_program(
+            terms, payload, assign.line, unix_user, given, ranks.defaults(terms, self._interface)
+        )
+        self._holdings.take(job.state)
+        self._holdings.close_other_cards(job.state)
         self._keeper.send(
-            protocol.Launch(terms.key, place, _log_path(terms), payload.script is not None, program)
+            protocol.Launch(
+                terms.key,
+                place,
+                _log_path(terms),
+                payload.script is not None,
+                program,
+                pausable=terms.gpu_mem_bytes is not None,
+            )
         )
         job.trusted_until = now + _TRUST_S * assign.solvent
         self.floor.enter(job)
@@ -106,8 +122,26 @@ class Jobs:
             job.state.terms.budget_micros = max(job.state.terms.budget_micros or 0, allow.budget_micros)
             self._enforce([job])
 
-    def on_stop(self, key: int) -> None:
+    def on_rent(self, rent: link.Rent) -> None:
+        if job := self._unfinished(rent.key):
+            self.floor.set_rent(job, rent.rate_micros)
+            self._enforce([job])
+
+    def on_link_lost(self) -> None:
+        """Only the broker knows who is waiting, so without it nobody pays rent."""
+        for job in self.unfinished():
+            self.floor.set_rent(job, 0)
+
+    async def on_probe(self, probe: link.Probe) -> None:
+        meetings = (job.state.terms.rendezvous for job in self.unfinished())
+        taken = {meeting.port for meeting in meetings if meeting}
+        unix_user = self._parts.host.members[probe.owner].unix_user
+        self._interface = await asyncio.to_thread(ranks.interface_of, self._parts.offer.url)
+        self._send(await asyncio.to_thread(ranks.answer, probe, unix_user, taken))
+
+    def on_stop(self, key: int, grace_s: float | None = None) -> None:
         if job := self._unfinished(key):
+            job.grace_s = grace_s
             job.stop(_CANCELLED)
             self._enforce([job])
 
@@ -146,6 +180,7 @@ class Jobs:
                 self.on_fate(fate)
             if key not in self._living:
                 if fate and not self._parts.rebooted:
+                    self._holdings.take(state)
                     self.floor.resume(job)
                 self._follow(job)
             job.changes.notify()
@@ -183,6 +218,7 @@ class Jobs:
 
     async def close(self) -> None:
         """Let go of the jobs, which run on, and of everything that no job needs."""
+        self._holdings.gpus.close()
         self._slots.abandon_spares()
         await self._keeper.close(expect_exit=not self.unfinished())
         await self._slots.close({job.state.slot for job in self.unfinished()})
@@ -201,13 +237,14 @@ class Jobs:
             for signal in (SIGTERM, SIGCONT):
                 self._driver.signal(state.slot, signal)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._slots.vacate(state.slot), STOP_GRACE_S)
+                await asyncio.wait_for(self._slots.vacate(state.slot), job.grace_s or STOP_GRACE_S)
         else:
             await job.changes.until(lambda: job.drained, _DRAIN_S)
         self.floor.leave(job)
         # Of an array's tasks here, the last one to end settles for all.
         settles = not any(map(self.floor.holds, self.attempts_of(state.terms.id)))
         await self._slots.destroy(state.slot)
+        self._holdings.let_go(state)
         await job.changes.until(lambda: job.over, None)
         await job.changes.until(lambda: job.drained, _LAST_OUTPUT_S)
         if settles and (state.status.spent_micros or state.terms.task is not None):

@@ -19,18 +19,33 @@ def marks(terms: Terms) -> dict[bytes, bytes]:
 
 
 def encode_program(
-    terms: Terms, payload: Payload, line: bytes | None, unix_user: str, progress_path: str
+    terms: Terms,
+    payload: Payload,
+    line: bytes | None,
+    unix_user: str,
+    given: dict[bytes, bytes],
+    defaults: dict[bytes, bytes],
 ) -> bytes:
+    """The submitter's variables override `defaults`, and `given` overrides those."""
     threads = b"%d" % math.ceil(terms.cpus)
-    env = {b"OMP_NUM_THREADS": threads}
+    env = {b"OMP_NUM_THREADS": threads, **defaults}
     env.update((name.encode(), text_bytes(value)) for name, value in payload.env.items())
-    env |= {b"TYCOON_CPUS": threads, b"TYCOON_PROGRESS": progress_path.encode(), **marks(terms)}
+    env |= {b"TYCOON_CPUS": threads, **given, **marks(terms)}
     argv = [text_bytes(word) for word in terms.command]
     if line is not None:
         env[each_line.VARIABLE], argv = line, each_line.with_line(argv, line)
     cwd = None if terms.cwd is None else text_bytes(terms.cwd)
     return msgspec.msgpack.encode(
-        Program(terms.owner, unix_user, argv, payload.script, env, cwd, payload.umask)
+        Program(
+            terms.owner,
+            unix_user,
+            argv,
+            payload.script,
+            env,
+            cwd,
+            payload.umask,
+            expendable=terms.mem_bytes is None,
+        )
     )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +14,10 @@ from tycoon_core import tokens
 from tycoon_core.files import make_private_folder
 from tycoon_core.messages import link
 from tycoon_core.signing import Key
-from tycoon_hostagent import capabilities
+from tycoon_hostagent import capabilities, gpu, memory, nvml
 from tycoon_hostagent.cashier import Cashier
 from tycoon_hostagent.drivers import open_driver
+from tycoon_hostagent.holdings import Holdings
 from tycoon_hostagent.keeper_link import KeeperLink
 from tycoon_hostagent.progress import ProgressFiles
 from tycoon_hostagent.state import HostState, JobState, StateFile
@@ -25,7 +27,7 @@ _STATE_FILE = "state.sqlite"
 
 
 class AgentConfig(NamedTuple):
-    """`cores` is how many to sell, or None for all. `driver` is a driver's name, or `auto`."""
+    """`cores` and `mem_bytes` are what to sell, or None for all. `driver` is a name, or `auto`."""
 
     cluster: str
     name: str
@@ -41,6 +43,7 @@ class AgentConfig(NamedTuple):
     ca: str | None = None
     dedicated: str = ""
     allowed: tuple[str, ...] = ()
+    mem_bytes: int | None = None
 
 
 def jobs_left(folder: Path) -> list[int]:
@@ -65,11 +68,13 @@ class Parts:
         self.cpus = sorted(os.sched_getaffinity(0))[-(config.cores or 0) :]
         # Jobs that are still running can only be found by the driver that started them.
         has_jobs = not self.rebooted and any(not job.status.finished for job in self.state.load(JobState))
+        cards = gpu.discover()
         self.driver, passed_over = open_driver(
             self.host.driver if has_jobs else config.driver,
             f"tycoon-{self.host.identity}-{inode}",
             self.host.driver_roots if has_jobs else [],
             len(self.cpus),
+            cards=bool(cards or nvml.list_cards()),
         )
         for name, reason in passed_over.items():
             log.info("Not using %s: %s", name, reason)
@@ -85,7 +90,10 @@ class Parts:
         self.transport = AsyncTransport()
         self.cashier = Cashier(self.state, self.session, self.transport, config.key, config.bank_key, send)
         self.keeper = KeeperLink(self.folder)
-        mem_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        mem_bytes = min(memory.sellable_bytes(), config.mem_bytes or sys.maxsize)
+        self.holdings = Holdings(
+            self.driver, memory.MemoryGuard(self.driver, mem_bytes), gpu.Gpus(self.driver, cards)
+        )
         self.offer = link.Offer(
             epoch=f"{self.host.identity}/{boot}",
             url=config.url,
@@ -96,4 +104,5 @@ class Parts:
             detected=capabilities.detect(len(self.cpus), mem_bytes),
             dedicated=config.dedicated,
             allowed=list(config.allowed),
+            cards=cards,
         )

@@ -39,6 +39,8 @@ class Purse(msgspec.Struct):
     tabs: list[Tab] = []
     awaited: str | None = None
     """The id of the voucher that has been asked for."""
+    arrears_micros: dict[int, int] = {}
+    """Rent that no voucher has covered yet, by job. The next voucher pays it before anything else."""
 
     @property
     def left_micros(self) -> int:
@@ -60,6 +62,14 @@ class Purse(msgspec.Struct):
             tab.closed = _wearing_out(tab, now)
         if len(open_tabs) > _MAX_OPEN:
             min(open_tabs, key=lambda tab: tab.left_micros).closed = True
+        arrears, self.arrears_micros = self.arrears_micros, {}
+        for job, micros in arrears.items():
+            self.owe(job, micros)
+
+    def owe(self, job: int, micros: int) -> None:
+        """Charge, and keep as arrears what cannot be charged now."""
+        if unpaid := micros - self.charge(job, micros):
+            self.arrears_micros[job] = self.arrears_micros.get(job, 0) + unpaid
 
     def charge(self, job: int, micros: int) -> int:
         """Take what there is, oldest voucher first, and return how much that was."""

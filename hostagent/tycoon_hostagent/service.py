@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _LONGEST_PAUSE_S = 1
 _LONGEST_REFUSED_PAUSE_S = 15
 _LAST_CLAIMS_S = 2
+_CONDITION_S = 0.5
 
 
 async def serve(config: AgentConfig, listener: Listener, tasks: Supervisor) -> None:
@@ -42,6 +43,7 @@ class Agent:
         self._tasks = tasks
         self._channel: Channel | None = None
         self._link_trouble: str | None = None
+        self._condition = link.Condition()
         self._has_keeper = asyncio.Event()
         self._parts = Parts(config, self._send)
         self._jobs = Jobs(self._parts, tasks, self._send)
@@ -51,6 +53,8 @@ class Agent:
         await self._has_keeper.wait()
         self._tasks.start(self._jobs.floor.run())
         self._tasks.start(self._parts.cashier.run())
+        self._tasks.start(self._parts.holdings.gpus.run())
+        self._tasks.start(self._report_condition())
         self._tasks.start(self._follow_broker())
         await HostRoutes(self._config.name, self._parts, self._jobs).api().serve(listener)
 
@@ -68,6 +72,16 @@ class Agent:
         """Without a broker the message is dropped: the next Hello says all that matters."""
         if self._channel:
             self._channel.send(message)
+
+    def _present_condition(self) -> link.Condition:
+        return link.Condition(self._parts.holdings.gpus.states(), self._parts.cashier.arrears_micros())
+
+    async def _report_condition(self) -> None:
+        while True:
+            await asyncio.sleep(_CONDITION_S)
+            if (condition := self._present_condition()) != self._condition:
+                self._condition = condition
+                self._send(condition)
 
     async def _follow_keeper(self) -> None:
         async for message in self._parts.keeper.messages():
@@ -96,9 +110,9 @@ class Agent:
                 ) as websocket:
                     self._note_link(None)
                     self._channel, pause_s = Channel(websocket, link.FromBroker), 0.01
-                    self._send(
-                        link.Hello(self._parts.offer, self._jobs.reports(list(self._jobs.known.values())))
-                    )
+                    reports = self._jobs.reports(list(self._jobs.known.values()))
+                    self._condition = self._present_condition()
+                    self._send(link.Hello(self._parts.offer, reports, self._condition))
                     await self._channel.run(self._receive)
             except aiohttp.WSServerHandshakeError as refusal:
                 # A clock that is far off makes tokens that look expired; the refusal tells the time.
@@ -110,6 +124,7 @@ class Agent:
             except (aiohttp.ClientError, TimeoutError) as error:
                 self._note_link(str(error) or "timed out")
             self._channel = None
+            self._jobs.on_link_lost()
             await asyncio.sleep(pause_s)
             pause_s = min(pause_s * 2, longest_pause_s)
 
@@ -148,7 +163,11 @@ class Agent:
             case link.Allow():
                 self._jobs.on_allow(message)
             case link.Stop():
-                self._jobs.on_stop(message.key)
+                self._jobs.on_stop(message.key, message.grace_s)
+            case link.Rent():
+                self._jobs.on_rent(message)
+            case link.Probe():
+                self._tasks.start(self._jobs.on_probe(message))
             case link.Forget():
                 self._jobs.on_forget(message.key)
             case link.Funds():

@@ -42,6 +42,8 @@ class JobState(msgspec.Struct):
     progress_s: float = 0.0
     stop: Outcome | None = None
     """Set once the agent has begun to stop the job, with the outcome that it will report."""
+    is_confined: bool = False
+    """False for a job from before memory limits were enforced."""
 
 
 class HostState(msgspec.Struct):

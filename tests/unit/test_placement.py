@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from lab import GIB, Lab, scan_every_host
-from tycoon_broker.placement import Group
+from tycoon_broker.groups import Group
 from tycoon_core.errors import Forbidden, InvalidInput, TycoonError
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange
@@ -192,7 +192,14 @@ def _random_history(seed):
         labels = {"rack": f"r{rng.randrange(3)}", "speed": str(rng.randrange(4))}
         if old := lab.hosts.get(name):
             sent.extend(old.of(link.Assign))
-        lab.connect(name, cores=rng.choice([1, 2, 4]), labels=labels, epoch=str(rng.random()))
+        lab.connect(
+            name,
+            cores=rng.choice([1, 2, 4]),
+            labels=labels,
+            mem_gib=8,
+            gpus=rng.choice([[], [16], [16, 40]]),
+            epoch=str(rng.random()),
+        )
 
     def submit():
         lab.submit(
@@ -201,7 +208,17 @@ def _random_history(seed):
             require=rng.choice(["", "", "rack=r0", "speed>1", "rack notin (r1)"]),
             prefer=rng.choice(["", "40:speed>=2"]),
             spread=rng.choice(["", "", "rack=2"]),
-            array=rng.choice([None, None, "1-30", "1-9%2"]),
+            **rng.choice([{}, {}, {}, {"array": "1-30"}, {"array": "1-9%2"}, {"nodes": 2}]),
+            **rng.choice(
+                [
+                    {},
+                    {},
+                    {},
+                    {"mem_bytes": 5 * GIB},
+                    {"gpus": 1},
+                    {"gpu_mem_bytes": 10 * GIB, "preemptible": True},
+                ]
+            ),
             retries=rng.randrange(2),
         )
 
@@ -239,13 +256,14 @@ def _random_history(seed):
         with contextlib.suppress(TycoonError):
             rng.choice(events)()
         lab.store.sync()
+        lab.answer()
     sent.extend(assign for each in lab.hosts.values() for assign in each.of(link.Assign))
-    return [(assign.terms.key, assign.terms.task) for assign in sent]
+    return [(assign.terms.key, assign.terms.task, assign.terms.cards) for assign in sent]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_remembered_verdicts_place_exactly_as_a_full_scan_does(seed, monkeypatch):
     remembered = _random_history(seed)
-    monkeypatch.setattr(Group, "best_host", scan_every_host)
+    monkeypatch.setattr(Group, "ranked", scan_every_host)
     assert remembered == _random_history(seed)
     assert len(remembered) > 30

@@ -45,7 +45,12 @@ def _try_drivers() -> Verdict:
     group = f"tycoon-probe-{secrets.token_hex(6)}"
     driver, passed_over = open_driver("auto", group, [], 1)
     driver.close()
-    for controller in (None, "cpu", "cpuacct"):  # A driver that failed halfway may have made a group.
+    for controller in (
+        None,
+        "cpu",
+        "cpuacct",
+        "memory",
+    ):  # A driver that failed halfway may have made a group.
         with contextlib.suppress(Unsupported, OSError):
             (own_group(controller) / group).rmdir()
     return Verdict(driver.name, passed_over)

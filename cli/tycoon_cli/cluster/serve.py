@@ -81,6 +81,10 @@ def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coro
     from tycoon_hostagent import parts
     from tycoon_hostagent import service as agent
 
+    # The setting is remembered, so a restart from another shell or by systemd sells the same cards.
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    if local.gpus != settings.ALL_GPUS:
+        os.environ["CUDA_VISIBLE_DEVICES"] = local.gpus
     config = parts.AgentConfig(
         cluster=local.cluster,
         name=local.host,
@@ -96,6 +100,7 @@ def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coro
         ca=local.ca,
         dedicated=local.dedicated,
         allowed=tuple(local.allowed),
+        mem_bytes=local.mem_bytes,
     )
     return agent.serve(config, listener, tasks)
 

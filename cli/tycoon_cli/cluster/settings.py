@@ -17,6 +17,7 @@ from tycoon_core.files import Document, read_document, write_document
 from tycoon_core.signing import Key
 from tycoon_core.tls import Credentials
 
+ALL_GPUS = "all"
 FILE_NAME = "local.json"
 SERVICES = ("redis", "bank", "broker", "agent")
 """In the order in which they start; they stop in the reverse."""
@@ -63,6 +64,9 @@ class Settings(Document, tag="tycoon.local.v1"):
     dedicated: str = ""
     allowed: list[str] = msgspec.field(default_factory=list)
     host_timeout_s: float | None = None
+    mem_bytes: int | None = None
+    gpus: str = ALL_GPUS
+    """The cards on sale, as CUDA_VISIBLE_DEVICES names them."""
 
     def needs_later_format(self) -> bool:
         """An older Tycoon would drop the CA's key, sell a dedicated host to all, or start a second head."""

@@ -16,7 +16,7 @@ from tycoon_core.tokens import BROKER
 from tycoon_core.units import format_cores
 
 _READ_BY = {
-    "agent": ("cpus", "labels", "driver", "dedicated", "allowed", "listen", "address"),
+    "agent": ("cpus", "mem_bytes", "gpus", "labels", "driver", "dedicated", "allowed", "listen", "address"),
     "broker": ("host_timeout_s", "listen", "address"),
     "bank": ("listen", "address"),
 }
@@ -36,6 +36,8 @@ class Wishes(NamedTuple):
     dedicated: str | None = None
     allowed: list[str] | None = None
     host_timeout_s: float | None = None
+    mem_bytes: int | None = None
+    gpus: str | None = None
 
     def check(self) -> None:
         if self.port is not None and not 0 <= self.port <= 65536 - len(LISTENERS):
@@ -58,7 +60,7 @@ class Wishes(NamedTuple):
         local = msgspec.structs.replace(before, **changes)
         if local.cpus == len(os.sched_getaffinity(0)):
             local.cpus = None
-        local.host_timeout_s = local.host_timeout_s or None
+        local.host_timeout_s, local.mem_bytes = local.host_timeout_s or None, local.mem_bytes or None
         if self.dedicated == "" and self.allowed is None:
             local.allowed = []
         check_dedication(local.dedicated, local.allowed)

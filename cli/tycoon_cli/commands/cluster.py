@@ -1,6 +1,7 @@
 """up, down and status: the services on this machine, be it a cluster's head or a host that has joined one."""
 
 import argparse
+import os
 
 from tycoon.home import Home
 from tycoon_cli import display
@@ -17,8 +18,9 @@ from tycoon_cli.cluster import (
 from tycoon_cli.cluster.wishes import Wishes
 from tycoon_core.errors import InvalidInput, Unavailable
 from tycoon_core.messages.hosts import HostInfo
-from tycoon_core.units import format_cores, parse_duration
+from tycoon_core.units import format_cores, format_size, parse_duration, parse_size
 
+_LEAST_MEMORY_BYTES = 64 << 20
 _DRIVERS = ("auto", "cgroup-v2", "cgroup-v1", "duty-cycle")
 
 
@@ -38,6 +40,18 @@ def _host_timeout(text: str) -> float:
     return seconds
 
 
+def _memory_to_sell(text: str) -> int:
+    if text == "all":
+        return 0
+    if (size := parse_size(text)) < _LEAST_MEMORY_BYTES:
+        raise InvalidInput(f"A host sells at least {format_size(_LEAST_MEMORY_BYTES)} of memory.")
+    return size
+
+
+def _cards_to_sell(text: str) -> str:
+    return "" if text == "none" else text
+
+
 def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> None:
     add = parser.add_argument
     add(
@@ -50,6 +64,14 @@ def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> No
     )
     add("--advertise", type=_advertised, metavar="NAME", help="what others connect to; '' works it out again")
     add("--cpus", type=int, metavar="N", help="cores to sell (default: all)")
+    add("--mem", type=_memory_to_sell, metavar="SIZE", help="memory to sell, or `all` (the default)")
+    add(
+        "--gpus",
+        type=_cards_to_sell,
+        default=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        metavar="CARDS",
+        help="indices or UUIDs to sell, `all` or `none` (default: CUDA_VISIBLE_DEVICES)",
+    )
     add("--label", action="append", metavar="K=V", help="describe this host; may be repeated")
     add("--driver", choices=_DRIVERS, help="how shares are enforced (default: the best here)")
     add("--dedicated", metavar="NAME", help="take only jobs that tolerate NAME; needs --allow")
@@ -60,6 +82,8 @@ def host_wishes(args: argparse.Namespace) -> Wishes:
     return Wishes(
         port=args.port,
         cpus=args.cpus,
+        mem_bytes=args.mem,
+        gpus=args.gpus,
         labels=args.label and dict(label.partition("=")[::2] for label in args.label),
         driver=args.driver,
         listen=args.listen,
@@ -70,7 +94,8 @@ def host_wishes(args: argparse.Namespace) -> Wishes:
 
 
 def describe(host: HostInfo) -> str:
-    return f"{host.name} sells {format_cores(host.cores)} ({host.driver})."
+    gpus = f" and {len(host.cards)} GPU{'s' * (len(host.cards) > 1)}" * bool(host.cards)
+    return f"{host.name} sells {format_cores(host.cores)}{gpus} ({host.driver})."
 
 
 def up_options(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 from tycoon import Client
-from tycoon_cli import display
+from tycoon_cli import cards, display
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.hosts import ANYONE, HostInfo
 from tycoon_core.money import format_credits
@@ -43,6 +43,7 @@ def hosts(args: argparse.Namespace) -> None:
         display.print_json(listed)
     elif listed:
         display.print_table(_HEADERS, map(_row, listed))
+        cards.print_cards(listed)
     else:
         print("No host matches." if known else "No host has joined. See `tycoon status`.")
 
@@ -61,7 +62,8 @@ def _row(host: HostInfo) -> list[str]:
         f"{host.measured_cores:.2f}",
         str(host.jobs),
         format_credits(host.price),
-        format_size(host.mem_bytes),
+        format_size(host.mem_bytes)
+        + f" ({format_size(host.mem_held_bytes)} held)" * bool(host.mem_held_bytes),
         host.driver,
         ",".join(f"{name}={host.labels[name]}" for name in shown),
     ]
@@ -103,6 +105,7 @@ def host(args: argparse.Namespace) -> None:
             "Labels": " ".join(f"{name}={value}" for name, value in sorted(info.labels.items())),
         }
     )
+    cards.print_cards([info])
 
 
 def drain_options(parser: argparse.ArgumentParser) -> None:

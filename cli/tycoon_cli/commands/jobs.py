@@ -36,6 +36,10 @@ def bid(args: argparse.Namespace) -> None:
         display.print_json(job)
     elif job.reason == "host_unreachable":
         print(f"Job {job.id} will bid {outcomes.bid_words(job)} once its host is reachable again.")
+    elif job.state == "running" and (job.gpus or job.rent):
+        print(f"Job {job.id} bids {outcomes.bid_words(job)}. `tycoon show {job.id}` follows what that buys.")
+        if job.rent and job.bid == job.rent and job.bid != args.bid:
+            display.note("Another job waits for what it holds, so its bid stays at the rent that it pays.")
     elif job.state == "running" and not job.wanted_cores:
         print(f"Job {job.id} bids {outcomes.bid_words(job)}. It is asleep, and pays nothing until it wakes.")
     elif job.state == "running":
@@ -70,9 +74,10 @@ def logs_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--task",
+        "--rank",
         type=arguments.whole("task"),
         metavar="ID",
-        help="one task of an array (default: all in order)",
+        help="one task of an array, or rank of a gang (default: all in order)",
     )
     add("--attempt", type=arguments.whole("attempt"), metavar="N", help="(default: the latest; with -f, all)")
     display.add_json(parser)

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         job = start_cancellable(lambda: _start(client, args))
         if job.first_info.reason and job.first_info.state == "pending":
             outcomes.note_state(job.first_info)
-        if job.first_info.reason == "outbid":
+        if job.first_info.reason in ("outbid", "held"):
             display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon why {job.id}`.")
         try:
             relay(job.output(follow=True))
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         except TycoonError as error:
             hint = f"Job {job.id} may still run: see `tycoon show {job.id}`. {error.hint}"
             raise TycoonError(error.detail, hint.rstrip()) from None
-    if info.state != "succeeded" and info.reason != "exit_code":
+    if info.state != "succeeded" and (info.reason != "exit_code" or info.nodes > 1):
         outcomes.note_state(info)
     return outcomes.exit_code(info)
 

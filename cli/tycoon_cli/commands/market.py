@@ -23,7 +23,13 @@ def quote(args: argparse.Namespace) -> None:
     timed = args.time is not None
     headers = ["URGENCY", "BID cr/h", "STARTS", "HOST", "CORES", "PAYING cr/h"]
     headers += ["TAKES", "COST cr", "FINISHES"] * timed
-    display.print_table(headers, (_quote_row(line)[: len(headers)] for line in lines))
+    rows = [_quote_row(line)[: len(headers)] for line in lines]
+    if args.gpus or args.gpu_mem:
+        for row, gpus in zip(
+            [headers, *rows], ["GPUS", *(f"{line.gpus:.2f}" for line in lines)], strict=True
+        ):
+            row.insert(headers.index("CORES") + 1, gpus)
+    display.print_table(headers, rows)
 
 
 def _quote_row(line: QuoteLine) -> list[str]:

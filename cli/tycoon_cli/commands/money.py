@@ -1,15 +1,16 @@
 """balance, transfer, statement and audit: the bank."""
 
 import argparse
+import contextlib
 
-from tycoon import Client
+from tycoon import Client, Unavailable
 from tycoon_cli import arguments, display, exits
 from tycoon_core.messages.accounts import AccountInfo, StatementLine
 from tycoon_core.money import format_credits
 from tycoon_core.text import printable
 
 
-def print_balance(account: AccountInfo) -> None:
+def print_balance(account: AccountInfo, arrears: float = 0) -> None:
     held = f", of which {format_credits(account.held)} are set aside at hosts" if account.held else ""
     income, cap = format_credits(account.income), format_credits(account.savings_cap)
     display.print_fields(
@@ -17,6 +18,9 @@ def print_balance(account: AccountInfo) -> None:
             "Account": f"{account.name} ({account.role})",
             "Unix user": account.unix_user,
             "Balance": f"{format_credits(account.balance)} credits{held}",
+            "Arrears": f"{format_credits(arrears)} credits of rent, which income pays first"
+            if arrears
+            else None,
             "Income": f"{income} credits/h, up to a balance of {cap}",
         }
     )
@@ -29,8 +33,13 @@ def balance_options(parser: argparse.ArgumentParser) -> None:
 
 def balance(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
-        account = client.balance(args.name)
-    (display.print_json if args.json else print_balance)(account)
+        account, arrears = client.balance(args.name), 0.0
+        if args.json:
+            display.print_json(account)
+            return
+        with contextlib.suppress(Unavailable):  # The balance can be had while the broker is down.
+            arrears = client.arrears(args.name)
+    print_balance(account, arrears)
 
 
 def transfer_options(parser: argparse.ArgumentParser) -> None:

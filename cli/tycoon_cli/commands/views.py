@@ -9,7 +9,7 @@ from tycoon_cli import arguments, display, outcomes
 from tycoon_core.messages.jobs import STATES, TaskInfo
 from tycoon_core.money import format_credits
 from tycoon_core.text import printable
-from tycoon_core.units import format_duration
+from tycoon_core.units import format_duration, format_size
 
 _NAME_CHARS = 24
 _TASK_ROWS = 200
@@ -78,6 +78,7 @@ def show(args: argparse.Namespace) -> None:
     budget = "" if job.budget is None else f" of a budget of {format_credits(job.budget)}"
     times = {"Submitted": job.submitted_at, "Started": job.started_at, "Ended": job.ended_at}
     run_time = _run_time(job)
+    rent = f", of which {format_credits(job.rent)} for keeping another job waiting" if job.rent else ""
     display.print_fields(
         {
             "Job": f"{job.id} ({job.name})",
@@ -102,12 +103,31 @@ def show(args: argparse.Namespace) -> None:
             "Share": f"{job.paid_cores:.2f} cores paid, {job.measured_cores:.2f} measured"
             if running
             else None,
-            "Paying": f"{format_credits(job.paying)} credits/h" if running else None,
+            **_holds(job),
+            "Paying": f"{format_credits(job.paying)} credits/h{rent}" if running else None,
             "Spent": f"{format_credits(job.spent)} credits{budget}",
             "Time": run_time and f"{run_time}, using {format_duration(job.cpu_s)} of CPU",
             **{label: display.local_time(at) for label, at in times.items() if at},
         }
     )
+
+
+def _holds(job: JobInfo) -> dict[str, str | None]:
+    def memory(used_bytes: int, peak_bytes: int, limit_bytes: int | None) -> str | None:
+        if not peak_bytes:
+            return None
+        now = f"{format_size(used_bytes)} now, " * (job.state == "running")
+        return f"{now}{format_size(peak_bytes)} at the peak" + (
+            f", limit {format_size(limit_bytes)}" if limit_bytes else ""
+        )
+
+    on_cards = job.gpus and job.state == "running"
+    return {
+        "GPU share": f"{job.paid_gpus:.2f} paid, {job.measured_gpus:.2f} measured" if on_cards else None,
+        "Cards": ", ".join(job.cards),
+        "GPU memory": memory(job.gpu_mem_used_bytes, job.gpu_mem_peak_bytes, job.gpu_mem_bytes),
+        "Memory": memory(job.mem_used_bytes, job.mem_peak_bytes, job.mem_bytes),
+    }
 
 
 def tasks_options(parser: argparse.ArgumentParser) -> None:

@@ -22,6 +22,7 @@ class QuoteLine(msgspec.Struct):
     duration_s: float | None
     cost: float | None
     finish_at: float | None = None
+    gpus: float = 0.0
 
 
 class Outlook(msgspec.Struct, kw_only=True):
@@ -63,8 +64,9 @@ class Outlook(msgspec.Struct, kw_only=True):
 class Obstacle(msgspec.Struct):
     """One cause that keeps a job off some hosts. `examples` names a few of them.
 
-    `code` is `cpus`, `mem`, `require`, `dedicated`, `declined`, `spread_label`, `down`, `draining`, `spread`
-    or `full`. A host counts under every requirement that it fails.
+    `code` is `cpus`, `mem`, `gpus`, `require`, `dedicated`, `declined`, `spread_label`, `down`, `draining`,
+    `spread`, `full`, `mem_held`, `gpus_held`, `claimed` or `ready`. A host counts under every requirement
+    that it fails.
     """
 
     code: str

@@ -1,6 +1,11 @@
 """GPUs: what a host offers and measures, and what users are shown."""
 
+from typing import Literal
+
 import msgspec
+
+IDLE_S = 10
+"""A job that has run nothing on its cards for this long counts as idle."""
 
 
 class CardOffer(msgspec.Struct, frozen=True):
@@ -19,6 +24,36 @@ class Stranger(msgspec.Struct, frozen=True):
     user: str = ""
     program: str = ""
     mem_bytes: int | None = None
+
+
+class CardHolder(msgspec.Struct):
+    """A job on a card. `paying` is the whole task's, in credits per hour."""
+
+    job: int
+    task: int | None
+    name: str
+    owner: str
+    gpu_mem_bytes: int | None
+    paid: float
+    measured: float
+    idle_s: float
+    paying: float
+
+
+class CardInfo(msgspec.Struct):
+    """A card. `price` is that of its shared time, in credits per hour; `busy` is a part of the time."""
+
+    uuid: str
+    index: int
+    name: str
+    mem_bytes: int
+    state: Literal["free", "shared", "held", "outside_use", "fault"]
+    busy: float
+    used_bytes: int
+    price: float
+    holders: list[CardHolder]
+    strangers: list[Stranger]
+    fault: str | None
 
 
 class CardState(msgspec.Struct, frozen=True):

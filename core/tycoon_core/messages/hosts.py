@@ -8,6 +8,7 @@ import msgspec
 
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.accounts import Request, check_name
+from tycoon_core.messages.cards import CardInfo
 from tycoon_core.selectors import LABEL_WORD, MAX_LABEL_CHARS
 
 ANYONE = "*"
@@ -71,6 +72,8 @@ class HostInfo(msgspec.Struct):
     dedicated: str | None = None
     allowed: list[str] = []
     silent_since: float | None = None
+    mem_held_bytes: int = 0
+    cards: list[CardInfo] = []
 
 
 class PricesQuery(Request):

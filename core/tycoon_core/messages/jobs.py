@@ -23,6 +23,7 @@ MAX_NAME_CHARS = 200
 MAX_SCRIPT_BYTES = 4 << 20
 MAX_PROGRAM_BYTES = 8 << 20
 MAX_RETRIES = 100
+MAX_NODES = 1024
 WaitSeconds = Annotated[float, msgspec.Meta(ge=0, le=60)]
 
 
@@ -113,7 +114,8 @@ class Needs(Request, kw_only=True):
 
     `time_s` counts time at full speed. `require` is a selector; `prefer` holds selectors, each with an
     optional `WEIGHT:`, between semicolons; `tolerate` names dedications, between commas. `array` is a range
-    of task ids, and `throttle` the most tasks to run at once.
+    of task ids, and `throttle` the most tasks to run at once. `gpus` are whole cards, unless `gpu_mem_bytes`
+    asks to share one. With `nodes`, the size is that of each rank.
     """
 
     cpus: float = 1
@@ -125,8 +127,13 @@ class Needs(Request, kw_only=True):
     tolerate: str = ""
     array: str | None = None
     throttle: int | None = None
+    gpus: int = 0
+    gpu_mem_bytes: int | None = None
+    nodes: int = 1
+    preemptible: bool = False
 
     def __post_init__(self) -> None:
+        self._check_holds()
         _check_range(self.cpus, 0.1, 4096, "The number of CPUs")
         _check_range(self.mem_bytes, 1, 1 << 50, "The memory in bytes")
         _check_range(self.time_s, 0.1, 10 * 365 * 86400, "The time limit in seconds")
@@ -138,6 +145,27 @@ class Needs(Request, kw_only=True):
         in_range = None if self.array is None else parse_array(self.array).throttle
         if in_range and self.throttle not in (None, in_range):
             raise InvalidInput(f"The range says {in_range} at a time, and the throttle {self.throttle}.")
+
+    def _check_holds(self) -> None:
+        if not isinstance(self.gpus, int):
+            raise InvalidInput(
+                f"The number of GPUs must be a whole number, not {self.gpus!r}.",
+                "To share a card, state the memory that the job needs there, as in --gpu-mem 10G.",
+            )
+        _check_range(self.gpus, 0, 256, "The number of GPUs")
+        _check_range(self.gpu_mem_bytes, 1 << 20, 1 << 50, "The GPU memory in bytes")
+        _check_range(self.nodes, 1, MAX_NODES, "The number of nodes")
+        if self.gpu_mem_bytes and self.gpus > 1:
+            raise InvalidInput(
+                "A job that states its GPU memory shares one card, so it cannot have several.",
+                "For several whole cards of some size, use --require 'gpu.mem>=40G'.",
+            )
+        if self.nodes > 1 and (self.array is not None or self.throttle):
+            raise InvalidInput("A job is either an array or a gang of several nodes, not both.")
+
+    @property
+    def cards(self) -> int:
+        return self.gpus or int(self.gpu_mem_bytes is not None)
 
 
 class JobSpec(Needs, kw_only=True):
@@ -203,6 +231,8 @@ class JobSpec(Needs, kw_only=True):
         parse_dependencies(self.after)
         if self.spread:
             parse_spread(self.spread)
+        if self.nodes > 1 and (self.lines is not None or self.max_failures):
+            raise InvalidInput("A job is either an array or a gang of several nodes, not both.")
         if self.lines is not None:
             check_command(self.command)
         elif self.array is None and (self.throttle or self.max_failures):
@@ -229,9 +259,10 @@ class JobInfo(msgspec.Struct, kw_only=True):
 
     `reason` is a stable code for why the job waits, is held back or ended; `detail` says it in words.
     `wanted_cores` is what the job is trying to use, `paid_cores` what its bid buys of that, and
-    `measured_cores` what the kernel lately gave. An array has `tasks`, and its figures are totals; `hosts`
-    is where it runs now. With a `goal`, `bid` is what the broker bids now and `max_bid` its limit. Only the
-    owner and administrators see `command`, `cwd` and `detail`.
+    `measured_cores` what the kernel lately gave. An array has `tasks`, and its figures are totals; `hosts` is
+    where it runs now. With a `goal`, `bid` is what the broker bids now and `max_bid` its limit. `rent` is the
+    part of `paying` that is for keeping others waiting. Only the owner and administrators see `command`,
+    `cwd` and `detail`.
     """
 
     id: int
@@ -276,6 +307,19 @@ class JobInfo(msgspec.Struct, kw_only=True):
     max_bid: float | None = None
     progress: float | None = None
     time_is_estimate: bool = False
+    gpus: int = 0
+    gpu_mem_bytes: int | None = None
+    nodes: int = 1
+    preemptible: bool = False
+    cards: list[str] = []
+    paid_gpus: float = 0.0
+    measured_gpus: float = 0.0
+    gpu_idle_s: float = 0.0
+    gpu_mem_used_bytes: int = 0
+    gpu_mem_peak_bytes: int = 0
+    mem_used_bytes: int = 0
+    mem_peak_bytes: int = 0
+    rent: float = 0.0
 
     @property
     def finished(self) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 
 from tycoon_core.market import Urgency, urgency_rate
 from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.cards import CardOffer, CardState
 from tycoon_core.messages.jobs import FINISHED, BidRequest, Goal, JobInfo, JobSpec, State
 from tycoon_core.money import MAX_CREDITS, MICROS, to_credits, to_micros
 from tycoon_core.signing import Signed
@@ -55,6 +56,14 @@ def make_bid(request: BidRequest | JobSpec, now: float, previous: Bid | None = N
     return Bid(revision, None, to_micros(request.bid, "bid"), goal)
 
 
+class Rendezvous(msgspec.Struct, frozen=True):
+    """Where a gang's ranks meet: rank 0's address and a port that is free there. `hosts` is by rank."""
+
+    address: str
+    port: int
+    hosts: list[str]
+
+
 class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What the broker wants of a job, or of one attempt at one of its tasks.
 
@@ -80,6 +89,11 @@ class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
     attempt: int = 1
     serial: int = 0
     time_is_estimate: bool = False
+    gpus: int = 0
+    gpu_mem_bytes: int | None = None
+    preemptible: bool = False
+    cards: list[str] = []
+    rendezvous: Rendezvous | None = None
 
     @property
     def key(self) -> int:
@@ -102,6 +116,15 @@ class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
             return False
         self.bid = bid
         return True
+
+
+_PRESENT = (
+    *("funded_micros", "paying_micros", "rent_micros", "wanted_cores", "paid_cores", "measured_cores"),
+    *("paid_gpus", "measured_gpus", "gpu_mem_used_bytes", "mem_used_bytes"),
+)
+"""What an attempt has only while it runs."""
+_SUMMED = (*_PRESENT, "spent_micros", "cpu_s", "work_s")
+_PEAKS = ("mem_peak_bytes", "gpu_mem_peak_bytes")
 
 
 class Status(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -129,6 +152,14 @@ class Status(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The work in all, going by the progress that the job has reported."""
     output_bytes: int | None = None
     """The size of its log, once it has ended."""
+    rent_micros: float = 0.0
+    paid_gpus: float = 0.0
+    measured_gpus: float = 0.0
+    gpu_idle_s: float = 0.0
+    gpu_mem_used_bytes: int = 0
+    gpu_mem_peak_bytes: int = 0
+    mem_used_bytes: int = 0
+    mem_peak_bytes: int = 0
 
     @property
     def finished(self) -> bool:
@@ -136,26 +167,28 @@ class Status(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def finish(self, state: State, reason: str | None, detail: str | None, now: float) -> None:
         self.state, self.reason, self.detail, self.ended_at = state, reason, detail, now
-        self.funded_micros = self.wanted_cores = self.paid_cores = self.measured_cores = (
-            self.paying_micros
-        ) = 0.0
+        for field in (*_PRESENT, "gpu_idle_s"):
+            setattr(self, field, 0)
 
 
 def add_up(past: Status, present: Collection[Status]) -> Status:
     """A job's status, from the totals of its ended attempts and the attempts that are under way."""
     total = msgspec.structs.replace(past)
     for status in present:
-        total.spent_micros += status.spent_micros
-        total.cpu_s += status.cpu_s
-        total.work_s += status.work_s
-        total.funded_micros += status.funded_micros
-        total.wanted_cores += status.wanted_cores
-        total.paid_cores += status.paid_cores
-        total.measured_cores += status.measured_cores
-        total.paying_micros += status.paying_micros
+        for field in _SUMMED:
+            if value := getattr(status, field):
+                setattr(total, field, getattr(total, field) + value)
+        for field in _PEAKS:
+            setattr(total, field, max(getattr(total, field), getattr(status, field)))
+    total.gpu_idle_s = min((status.gpu_idle_s for status in present), default=0)
     if len(notes := {(status.reason, status.detail) for status in present}) == 1:
         total.reason, total.detail = notes.pop()
     return total
+
+
+def absorb(past: Status, ended: Status) -> Status:
+    """A job's totals, with one more attempt among those that have ended."""
+    return msgspec.structs.replace(add_up(past, [ended]), reason=None, detail=None)
 
 
 def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> JobInfo:
@@ -175,7 +208,7 @@ def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> 
         mem_bytes=terms.mem_bytes,
         time_s=terms.time_s,
         urgency=None if goal else terms.bid.urgency,
-        bid=to_credits(terms.rate_micros),
+        bid=to_credits(max(terms.rate_micros, status.rent_micros)),
         budget=None if terms.budget_micros is None else to_credits(terms.budget_micros),
         spent=to_credits(status.spent_micros),
         paying=to_credits(status.paying_micros),
@@ -192,6 +225,18 @@ def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> 
         max_bid=to_credits(terms.bid.rate(terms.pace_micros)) if goal else None,
         progress=status.progress,
         time_is_estimate=terms.time_is_estimate,
+        gpus=terms.gpus,
+        gpu_mem_bytes=terms.gpu_mem_bytes,
+        preemptible=terms.preemptible,
+        cards=terms.cards,
+        paid_gpus=round(status.paid_gpus, 4),
+        measured_gpus=round(status.measured_gpus, 4),
+        gpu_idle_s=round(status.gpu_idle_s, 1),
+        gpu_mem_used_bytes=status.gpu_mem_used_bytes,
+        gpu_mem_peak_bytes=status.gpu_mem_peak_bytes,
+        mem_used_bytes=status.mem_used_bytes,
+        mem_peak_bytes=status.mem_peak_bytes,
+        rent=to_credits(status.rent_micros),
     )
 
 
@@ -207,6 +252,7 @@ class Offer(msgspec.Struct, frozen=True):
     detected: dict[str, str] = {}
     dedicated: str = ""
     allowed: list[str] = []
+    cards: list[CardOffer] = []
 
 
 class Report(msgspec.Struct):
@@ -215,11 +261,19 @@ class Report(msgspec.Struct):
     status: Status
 
 
+class Condition(msgspec.Struct, tag=True):
+    """Sent when it changes. `arrears_micros` is the rent that each broke account owes here."""
+
+    cards: list[CardState] = []
+    arrears_micros: dict[str, int] = {}
+
+
 class Hello(msgspec.Struct, tag=True):
     """A host's first message, with every attempt it knows."""
 
     offer: Offer
     reports: list[Report]
+    condition: Condition = msgspec.field(default_factory=Condition)
 
 
 class Reports(msgspec.Struct, tag=True):
@@ -232,6 +286,13 @@ class Declined(msgspec.Struct, tag=True):
 
     key: int
     detail: str
+
+
+class Ready(msgspec.Struct, tag=True):
+    """The answer to a Probe, with a port that is free at the host."""
+
+    key: int
+    port: int
 
 
 class FundsWanted(msgspec.Struct, tag=True):
@@ -295,7 +356,24 @@ class Allow(msgspec.Struct, tag=True):
 
 
 class Stop(msgspec.Struct, tag=True):
+    """`grace_s` is the time from SIGTERM to SIGKILL, if not the usual."""
+
     key: int
+    grace_s: float | None = None
+
+
+class Rent(msgspec.Struct, tag=True):
+    """What an attempt pays an hour for keeping another job waiting. It lapses with the link."""
+
+    key: int
+    rate_micros: int
+
+
+class Probe(msgspec.Struct, tag=True):
+    """Could the host start a rank for this account? It answers Ready or Declined, and keeps nothing."""
+
+    key: int
+    owner: str
 
 
 class Funds(msgspec.Struct, tag=True):
@@ -313,5 +391,5 @@ class Forget(msgspec.Struct, tag=True):
     key: int
 
 
-FromHost = Hello | Reports | Declined | FundsWanted
-FromBroker = Clock | Members | HostAddresses | Assign | Amend | Allow | Stop | Funds | Forget
+FromHost = Hello | Reports | Condition | Ready | Declined | FundsWanted
+FromBroker = Clock | Members | HostAddresses | Assign | Amend | Allow | Stop | Rent | Probe | Funds | Forget

@@ -130,7 +130,7 @@ def _rehearse() -> None:
 
 
 def _spawn(program: Program, script_folder: bytes) -> int:
-    user = _find_user(program)
+    user = _find_user(program.account, program.unix_user)
     argv = program.argv
     # Opened now, since a process that has changed its user no longer owns its files in /proc.
     oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR) if program.expendable else None
@@ -170,15 +170,24 @@ def _expendable(oom_score: int) -> Iterator[None]:
         os.write(oom_score, before)
 
 
-def _find_user(program: Program) -> pwd.struct_passwd:
-    fix = f"An administrator can map it with `tycoon account set {program.account} --unix-user USER`."
+def refusal_of(account: str, unix_user: str) -> str | None:
+    """Why this host cannot run the account's jobs, if it cannot."""
     try:
-        user = pwd.getpwnam(program.unix_user)
+        _find_user(account, unix_user)
+    except _Refused as refusal:
+        return refusal.failure.detail
+    return None
+
+
+def _find_user(account: str, unix_user: str) -> pwd.struct_passwd:
+    fix = f"An administrator can map it with `tycoon account set {account} --unix-user USER`."
+    try:
+        user = pwd.getpwnam(unix_user)
     except KeyError:
-        detail = f"The account {program.account} needs the Unix user {program.unix_user!r}, unknown here."
+        detail = f"The account {account} needs the Unix user {unix_user!r}, unknown here."
         raise _Refused(f"{detail} {fix}", declined=True) from None
     if os.geteuid() not in (0, user.pw_uid):
-        detail = f"This host's agent is not root, so it cannot run jobs as {program.unix_user}."
+        detail = f"This host's agent is not root, so it cannot run jobs as {unix_user}."
         raise _Refused(f"{detail} {fix}", declined=True)
     return user
 

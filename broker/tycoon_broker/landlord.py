@@ -1,0 +1,80 @@
+"""Keeps rents up to date and carries out preemption, a few times a second and only while there is a hold."""
+
+from collections import Counter, defaultdict
+
+from tycoon_broker import preemption, rents
+from tycoon_broker.jobs import LiveJob
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_core.messages import link
+
+_STEP = 0.02
+_SAVE_EVERY_S = 60
+_LONGEST_TICK_S = 10
+"""A clock that jumps must not wipe out the going prices."""
+
+
+class Landlord:
+    def __init__(self, life: Lifecycle) -> None:
+        self._life, self._standings = life, life.bids.standings
+        self._ticked_at = self._preempted_at = self._saved_at = life.clock()
+        self._kept: tuple[object, dict[int, float]] = (None, {})
+
+    def on_tick(self) -> bool:
+        """If it says so, `schedule` next."""
+        life, now = self._life, self._life.clock()
+        holders = [job for job in life.watched.values() if job.shape.holds]
+        self._set_rents(holders)
+        self._standings.going.observe(holders, min(max(now - self._ticked_at, 0), _LONGEST_TICK_S))
+        self._ticked_at = now
+        if abs(now - self._saved_at) > _SAVE_EVERY_S and max(self._going()) >= 1:
+            self._saved_at = now
+            life.records.save_going_prices()
+        if not life.queue.waiters or abs(now - self._preempted_at) < preemption.ROUND_S:
+            return False
+        self._preempted_at = now
+        return self._preempt(holders, now)
+
+    def _going(self) -> tuple[float, float]:
+        return self._standings.going.cards_micros, self._standings.going.memory_micros
+
+    def _set_rents(self, holders: list[LiveJob]) -> None:
+        life, paying = self._life, Counter[str]()
+        state = (life.books.holds_clock, life.queue.waiters)
+        if state != self._kept[0]:
+            self._kept = state, rents.kept_waiting(life.books, life.queue.waiters)
+        for job in holders:
+            rate, protected = (
+                job.record.terms.rate_micros * (not job.has_spent_budget),
+                not job.is_preemptible,
+            )
+            for attempt in job.attempts.values():
+                # A protected holder is held to the bid that it began with, if it has bid less since.
+                most = max(rate, attempt.opening_micros * protected) * job.hosts[attempt.host].portion
+                rent = int(min(self._kept[1].get(attempt.key, 0), most))
+                if rent < attempt.rent_micros or rent > attempt.rent_micros * (1 + _STEP):
+                    attempt.rent_micros = rent
+                    if channel := life.links.get(attempt.host):
+                        channel.send(link.Rent(attempt.key, rent))
+                paying[job.record.terms.owner] += attempt.rent_micros
+        self._standings.paying_micros = paying
+
+    def _preempt(self, holders: list[LiveJob], now: float) -> bool:
+        life, candidates, stopping, found = self._life, defaultdict(list), defaultdict(set), {}
+        for job in holders:
+            preemptible = job.is_preemptible
+            rate = life.bids.weigh(job)[0] if preemptible and not job.has_spent_budget else 0
+            for attempt in job.attempts.values():
+                if attempt.stop_cause or job.record.terms.cancel:
+                    stopping[attempt.host].add(attempt.key)
+                elif preemptible and (started_at := attempt.status.started_at):
+                    unit_bid = rate * job.hosts[attempt.host].portion / job.shape.size
+                    candidates[attempt.host].append(
+                        preemption.Candidate(unit_bid, now - started_at, attempt.key)
+                    )
+                    found[attempt.key] = job, attempt
+        victims = list(preemption.choose(life.books, life.queue.waiters, candidates, stopping))
+        for _, key in victims:
+            job, attempt = found[key]
+            for each in job.attempts.values() if job.is_gang else [attempt]:
+                life.stop(job, each, "preempted")
+        return bool(victims)

@@ -1,0 +1,54 @@
+"""One attempt on this host, as the agent follows it."""
+
+from dataclasses import dataclass, field
+
+from tycoon_core.service.tasks import Changes
+from tycoon_hostagent.auction import Bidder
+from tycoon_hostagent.holdings import Tally
+from tycoon_hostagent.keeper.protocol import Fate
+from tycoon_hostagent.state import JobState, Outcome
+
+
+@dataclass
+class HostJob:
+    state: JobState
+    bidder: Bidder
+    trusted_until: float = 0.0
+    """Until then the bid counts without a voucher."""
+    watched: tuple[float, int] = (0.0, 0)
+    """When demand was last sampled, and the CPU time by then."""
+    measured: bool = False
+    fate: Fate | None = None
+    lost: bool = False
+    """No keeper knows the job, so its exit will never be heard of."""
+    writes: int = 0
+    grace_s: float | None = None
+    tally: Tally = field(default_factory=Tally)
+    card_paying_micros: float = 0.0
+    changes: Changes = field(default_factory=Changes)
+
+    @property
+    def over(self) -> bool:
+        return self.lost or bool(self.fate and self.fate.exit)
+
+    @property
+    def drained(self) -> bool:
+        return self.lost or bool(self.fate and self.fate.drained)
+
+    @property
+    def bid_micros(self) -> float:
+        return self.state.terms.rate_micros * self.state.terms.portion
+
+    @property
+    def is_holder(self) -> bool:
+        return bool(self.state.terms.mem_bytes or self.state.terms.cards)
+
+    def blame(self, outcome: Outcome | None) -> None:
+        """As `stop`, but also for a job that the kernel has killed already."""
+        if outcome and self.state.stop is None:
+            self.state.stop = outcome
+            self.changes.notify()
+
+    def stop(self, outcome: Outcome) -> None:
+        if not self.over:
+            self.blame(outcome)
