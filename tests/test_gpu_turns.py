@@ -73,6 +73,7 @@ def is_stopped(job):
     return process is not None and process.state == b"T"
 
 
+@pytest.mark.measures
 def test_card_follows_the_bids_and_an_idle_job_leaves_its_turn():
     with running_host() as host:
         jobs = [host.start("a", BID), host.start("b", 3 * BID)]
@@ -154,6 +155,7 @@ def test_strangers_and_jobs_over_their_memory_are_told_from_the_rest():
         assert eventually(lambda: not host.state(2).strangers)
 
 
+@pytest.mark.measures
 def test_jobs_take_turns_when_nvml_reports_the_pids_of_another_namespace():
     with running_host(2, pid_shift=FOREIGN) as host:
         outsider = host.machine.start(host.machine.program(), 1)

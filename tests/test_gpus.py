@@ -77,6 +77,12 @@ def test_job_sees_only_its_own_cards_and_one_that_asks_for_none_has_an_empty_mas
         lab.client().submit(["true"], gpus=3)
 
 
+def test_array_whose_tasks_share_a_card_pays_nothing_for_that(lab):
+    sweep = lab.user().submit(lab.machine.program(seconds=4), gpu_mem="2G", array="1-3", cpus=0.3, bid=3600)
+    eventually(lambda: sweep.show().measured_gpus > 0.3)
+    assert (states(lab), sweep.wait().spent) == (["shared", "free"], 0)
+
+
 def test_job_over_its_gpu_memory_is_stopped_with_that_reason_and_its_neighbour_is_not(lab):
     (modest,) = sharing(lab, 10)
     greedy = lab.cli("run", "--gpu-mem", "2G", "--", *lab.machine.program(mem_mib=3000), check=False)

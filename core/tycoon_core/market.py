@@ -5,6 +5,7 @@ host is not oversold. It pays p per core-hour, which is therefore never more tha
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -79,6 +80,14 @@ def clear(capacity: float, bids: Sequence[float], caps: Sequence[float]) -> Clea
     """The price and everyone's cores. Jobs that bid nothing share what the others leave."""
     price, cores = divide(capacity, bids, caps)
     return Clearing(price, cores if price else share_leftovers(capacity, cores, caps))
+
+
+def pool_caps(capacity: float, caps: Sequence[float], arrays: Sequence[int | None]) -> list[float]:
+    """An array is one bidder, which cannot want more than there is: its tasks never raise its own price."""
+    totals: defaultdict[int | None, float] = defaultdict(float)
+    for cap, array in zip(caps, arrays, strict=True):
+        totals[array] += cap * (array is not None)
+    return [cap / max(1, totals[array] / capacity) for cap, array in zip(caps, arrays, strict=True)]
 
 
 def bid_for(capacity: float, bids: Sequence[float], caps: Sequence[float], cores: float) -> float:

@@ -4,7 +4,6 @@ Charges are worked out afterwards. Each stretch between bid changes is cleared a
 was really measured, so a job that turns out to be asleep has never raised the price.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from tycoon_core import market
@@ -88,23 +87,11 @@ class Auctioneer:
 
     def _allot(self, bids: dict[int, float]) -> tuple[float, list[float], list[float]]:
         bidders = [self.bidders[job] for job in bids]
-        price, paid = market.clear(self.capacity, list(bids.values()), self._caps(bidders))
+        caps = market.pool_caps(self.capacity, [b.wanted for b in bidders], [b.array for b in bidders])
+        price, paid = market.clear(self.capacity, list(bids.values()), caps)
         if price:
             return price, paid, paid
         return price, paid, market.share_leftovers(self.capacity, paid, [bidder.demand for bidder in bidders])
-
-    def _caps(self, bidders: list[Bidder]) -> list[float]:
-        """An array is one bidder, which cannot want more than the host: its tasks never raise its price."""
-        caps = [bidder.wanted for bidder in bidders]
-        tasks = defaultdict(list)
-        for at, bidder in enumerate(bidders):
-            if bidder.array is not None:
-                tasks[bidder.array].append(at)
-        for places in tasks.values():
-            if (excess := sum(caps[at] for at in places) / self.capacity) > 1:
-                for at in places:
-                    caps[at] /= excess
-        return caps
 
     def _weigh(self, bidders: list[Bidder]) -> None:
         """A job that is held back weighs its share. Any other weighs what its bid would buy, so that it

@@ -55,7 +55,7 @@ class Holdings:
         terms = state.terms
         self.memory.admit(state.slot, terms.mem_bytes if state.is_confined else None)
         if terms.cards:
-            self.gpus.admit(state.slot, terms.cards, terms.gpu_mem_bytes)
+            self.gpus.admit(state.slot, terms.cards, terms.gpu_mem_bytes, terms.array)
 
     def close_other_cards(self, state: JobState) -> None:
         if others := self.gpus.other_devices(state.terms.cards):

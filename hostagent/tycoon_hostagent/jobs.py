@@ -277,9 +277,7 @@ class Jobs:
 
 def _job(state: JobState) -> HostJob:
     terms = state.terms
-    return HostJob(
-        state, Bidder(terms.cpus, demand=terms.cpus, array=None if terms.task is None else terms.id)
-    )
+    return HostJob(state, Bidder(terms.cpus, demand=terms.cpus, array=terms.array))
 
 
 def _log_path(terms: link.Terms) -> str:

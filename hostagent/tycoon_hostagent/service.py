@@ -54,6 +54,7 @@ class Agent:
         self._tasks.start(self._jobs.floor.run())
         self._tasks.start(self._parts.cashier.run())
         self._tasks.start(self._parts.holdings.gpus.run())
+        await self._parts.holdings.gpus.first_look()
         self._tasks.start(self._report_condition())
         self._tasks.start(self._follow_broker())
         await HostRoutes(self._config.name, self._parts, self._jobs).api().serve(listener)

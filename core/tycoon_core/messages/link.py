@@ -100,6 +100,11 @@ class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
         return attempt_key(self.id, self.serial)
 
     @property
+    def array(self) -> int | None:
+        """The job's id, if this is one of several tasks."""
+        return None if self.task is None else self.id
+
+    @property
     def rate_micros(self) -> int:
         """The whole job's bid."""
         most = self.bid.rate(self.pace_micros)

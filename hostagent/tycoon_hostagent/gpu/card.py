@@ -53,13 +53,14 @@ class Card:
         self._used_bytes = 0
         self._fault: str | None = None
         self._joined = asyncio.Event()
+        self.has_been_read = asyncio.Event()
 
     @property
     def price_micros(self) -> float:
         return self._turns.price_micros
 
-    def seat(self, slot: str, limit_bytes: int | None) -> Seat:
-        player = self._turns.players[slot] = Player(pausable=limit_bytes is not None)
+    def seat(self, slot: str, limit_bytes: int | None, array: int | None) -> Seat:
+        player = self._turns.players[slot] = Player(pausable=limit_bytes is not None, array=array)
         self._seats[slot] = Seat(player, limit_bytes)
         if limit_bytes is not None and self._driver.name == "cgroup-v2":
             self._limits_to_set[slot] = limit_bytes
@@ -132,12 +133,14 @@ class Card:
         if fault != self._fault:
             _log.warning("%s is off sale. %s", self._uuid, fault)
         self._fault = fault
+        self.has_been_read.set()
         self.resume_all()
 
     def _take_in(self, asked_at: float, reading: Reading) -> None:
         census, now = self._census, time.monotonic()
         self._fault, self._used_bytes = None, reading.used_bytes
         census.take(now, reading.processes, self._seats)
+        self.has_been_read.set()
         for slot, seat in self._seats.items():
             own = (process for pid, process in reading.processes.items() if census.slot_of(pid) == slot)
             seat.mem_bytes = sum(process.mem_bytes or 0 for process in own)

@@ -39,7 +39,8 @@ class Census:
     def take(self, now: float, processes: Mapping[int, Process], slots: Collection[str]) -> None:
         for pid in processes:
             if pid not in self._entries:
-                self._entries[pid] = _Entry(now, bool(slots) and not _exists(pid))
+                # On a card with no job, a new process cannot be one that is about to be found in a job.
+                self._entries[pid] = _Entry(now - _GRACE_S * (not slots), bool(slots) and not _exists(pid))
             self._entries[pid].seen_at = now
         # Samples lag, so a process is remembered for a while after it has left.
         self._entries = {pid: e for pid, e in self._entries.items() if now - e.seen_at <= _GRACE_S}
@@ -71,7 +72,7 @@ class Census:
 
     def _is_stranger(self, now: float, pid: int) -> bool:
         entry = self._entries[pid]
-        return entry.slot is None and now - entry.since >= _GRACE_S and not self.is_unplaced(pid)
+        return entry.slot is None and entry.since <= now - _GRACE_S and not self.is_unplaced(pid)
 
     def _describe(self, pid: int, process: Process) -> Stranger:
         entry = self._entries[pid]

@@ -1,4 +1,4 @@
-"""All of a host's cards, as the agent sees them. Only `run` awaits, and a host without cards does nothing."""
+"""All of a host's cards, as the agent sees them. A host without cards does nothing."""
 
 import asyncio
 import glob
@@ -49,6 +49,11 @@ class Gpus:
                 group.create_task(card.run())
             await asyncio.Event().wait()
 
+    async def first_look(self) -> None:
+        """Return once every card has been read, or has failed. Until then none is known to be free."""
+        for card in self._cards.values():
+            await card.has_been_read.wait()
+
     def close(self) -> None:
         for slot in list(self._jobs):
             self.release(slot)
@@ -65,11 +70,11 @@ class Gpus:
         # A card that NVML cannot describe still has its file.
         return sorted({*self._devices.values(), *glob.glob("/dev/nvidia[0-9]*")} - own - {""})
 
-    def admit(self, slot: str, uuids: Sequence[str], mem_bytes: int | None) -> None:
+    def admit(self, slot: str, uuids: Sequence[str], mem_bytes: int | None, array: int | None = None) -> None:
         """With `mem_bytes` the job shares its card. A card that is no longer on sale goes unmetered."""
         self.release(slot)
         if cards := [self._cards[uuid] for uuid in dict.fromkeys(uuids) if uuid in self._cards]:
-            self._jobs[slot] = _Job({card: card.seat(slot, mem_bytes) for card in cards})
+            self._jobs[slot] = _Job({card: card.seat(slot, mem_bytes, array) for card in cards})
 
     def release(self, slot: str) -> None:
         for card in self._jobs.pop(slot, _Job({})).seats:

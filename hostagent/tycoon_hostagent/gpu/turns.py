@@ -2,7 +2,8 @@
 
 The market's rule gives each job a share, and its lag is the card time that it is behind that share. Time is
 first put down to whoever was free to run, and corrected once the card has been sampled; so kernels that ran
-on after a pause become debt. A job is paused only for others that keep at least half of the card busy.
+on after a pause become debt. A job is paused only for others that keep at least half of the card busy,
+and an array's tasks never for each other alone.
 """
 
 import math
@@ -56,6 +57,7 @@ class Player:
 
     bid: float = 0.0
     pausable: bool = True
+    array: int | None = None
     paused: bool = False
     share: float = 0.0
     measured: float = 0.0
@@ -100,7 +102,8 @@ class Turns:
     def decide(self, now: float) -> None:
         """Clear the market and set each player's `share` and `paused`."""
         players = list(self.players.values())
-        self.price_micros, shares = market.clear(1, [p.bid for p in players], [p.demand for p in players])
+        caps = market.pool_caps(1, [p.demand for p in players], [p.array for p in players])
+        self.price_micros, shares = market.clear(1, [p.bid for p in players], caps)
         for player, share in zip(players, shares, strict=True):
             player.share = share
         self._choose(self._presumed_lags(now))
@@ -163,8 +166,9 @@ class Turns:
                 load += player.demand
             else:
                 waiting.add(name)
+        arrays = {player.array for player in self.players.values() if player.demand}
         for name, player in self.players.items():
-            player.paused = name in waiting
+            player.paused = name in waiting and (None in arrays or len(arrays) > 1)
 
     def _stretches(self, until: float) -> list[tuple[_Stretch, float]]:
         begun = [stretch for stretch in self._unsampled if stretch.start < until]
