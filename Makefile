@@ -23,8 +23,7 @@ bench: .venv/installed
 	$(BIN)/python loadtests/shares.py
 	$(BIN)/python loadtests/shares.py --driver duty-cycle
 
-load# Most tests spend their time waiting, so they run side by side. Those that measure need the cores to themselves.
-test: .venv/installed-dev
+loadtest: .venv/installed-dev
 	$(BIN)/locust -f loadtests/locustfile.py --headless --only-summary -u 50 -r 25 -t 20s
 
 clean:
