@@ -173,7 +173,7 @@ class Lab:
 def scan_every_host(group, bid_micros):
     """Stands in for `Group.ranked`, and remembers nothing."""
     kind, books, shape, fits = group.kind, group._books, group.kind.shape, []
-    group._short, group._nearest = {}, (-1, group._nearest[1])
+    group._short, group._nearest = {}, (False, group._nearest[1])
     for book in books.hosts.values():
         if not book.open or any(misfits(book, shape)) or kind.crowds(books, book):
             continue

@@ -102,6 +102,7 @@ class Bids:
             self.next_portion(job),
             terms.time_s,
             job.is_preemptible,
+            sum(attempt.rent_micros for attempt in job.attempts.values()),
         )
         return self.standings.weigh(ask, standing)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tycoon_broker import matching
+from tycoon_broker import gangs, matching
 from tycoon_broker.jobs import JobRecord, LiveJob, Plan, task_table
 from tycoon_broker.landlord import Landlord
 from tycoon_broker.lifecycle import Lifecycle
@@ -182,8 +182,11 @@ class Dispatcher:
 
     def on_tick(self) -> None:
         """Even out gangs, give up on silent hosts, steer towards goals, set rents and preempt."""
-        for job in self._life.watched.values():
-            if job.is_gang:
+        for job in [job for job in self._life.watched.values() if job.is_gang]:
+            if rank := gangs.unanswered(job, self._life.clock()):
+                detail = f"{rank.host} did not say within {gangs.ANSWER_S} s whether it could run the job."
+                self._roster.on_declined(rank.host, link.Declined(rank.key, detail))
+            else:
                 self._bids.repace(job, prices_moved=True)
         if self._roster.sweep() | self._bids.steer_all(self._life.clock()) | self._landlord.on_tick():
             self._life.schedule()

@@ -32,6 +32,11 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _makes_way(holder: LiveJob, survey: Survey) -> bool:
+    attempts = holder.attempts.values()
+    return any(attempt.stop_cause == "preempted" and attempt.host in survey.suited for attempt in attempts)
+
+
 class _Explainer:
     def __init__(self, life: Lifecycle, roster: Roster, job: LiveJob, info: JobInfo) -> None:
         self._life, self._roster, self._job, self._info = life, roster, job, info
@@ -57,6 +62,10 @@ class _Explainer:
         if info.goal:
             self._goal(outlook)
         if info.reason == "budget_spent":
+            if job.shape.holds:
+                self._say(
+                    "With no budget it is preemptible: any job that waits for what it holds restarts it."
+                )
             self._say(f"To raise its budget: tycoon bid {job.id} --budget CREDITS")
         return self._answer
 
@@ -180,7 +189,12 @@ class _Explainer:
             unit_micros = first.bid_micros / first.group.kind.shape.size
             self._advise(unit_micros * job.shape.size / portion, "put it first in line")
         elif self._life.queue.waits_for_room(job.id):
-            self._say("It is first in line. Holders pay its bid as rent, and only preemptible ones make way.")
+            self._say(
+                "It is first in line. Holders pay its bid as rent, "
+                "and make way only if they are preemptible or have spent their budget."
+            )
+            if leaving := [each.id for each in self._life.watched.values() if _makes_way(each, survey)]:
+                self._say(f"Making way now: job{'s' * (len(leaving) > 1)} {format_ids(leaving)}.")
         else:
             self._say(f"No bid would start {what} now.")
         counted = self._life.bids.weigh(job)[0]

@@ -11,6 +11,8 @@ from tycoon_broker.books import Books
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_core.messages.link import Rendezvous, Status
 
+ANSWER_S = 60
+
 
 def is_gathering(job: LiveJob) -> bool:
     return job.is_gang and bool(job.attempts) and job.record.rendezvous is None
@@ -22,6 +24,13 @@ def cannot_gather(job: LiveJob, links: Mapping[str, object]) -> bool:
         or len(job.attempts) < job.tasks.total
         or any(attempt.stop_cause or attempt.host not in links for attempt in job.attempts.values())
     )
+
+
+def unanswered(job: LiveJob, now: float) -> Attempt | None:
+    """A rank whose host has kept the others waiting for too long."""
+    if is_gathering(job) and now - job.placed_at > ANSWER_S:
+        return next((attempt for attempt in job.attempts.values() if not attempt.port), None)
+    return None
 
 
 def rendezvous(job: LiveJob, books: Books) -> Rendezvous | None:

@@ -63,7 +63,8 @@ class Group:
         self._ranking: list[Prospect] = []
         self._cheapest_full = math.inf
         self._crowds: dict[str, set[str]] = {}
-        self._nearest: tuple[int, list[str]] = (-1, [])
+        self._nearest: tuple[bool, list[str]] = (False, [])
+        """Whether it is up to date, and the hosts that are nearest to having room."""
 
     @property
     def hosts_without_room(self) -> KeysView[str]:
@@ -73,7 +74,7 @@ class Group:
         """The best spots, up to one for each rank; and if they are too few, the hosts to wait for."""
         kind, shape, spots, claimed = self.kind, self.kind.shape, list[Spot](), []
         with closing(self.ranked(bid_micros)) as ranked:
-            for book in self._within_spread(ranked):
+            for book in self.within_spread(ranked):
                 hold = (
                     room_at(book).beside(claims.get(book.name, ())).fit(shape, bid_micros)
                     if shape.holds
@@ -88,11 +89,11 @@ class Group:
         if not shape.holds:
             return spots, []
         names = [*(book.name for book, _ in spots), *claimed, *self._nearest_to_room()]
-        awaited = [book.name for book in self._within_spread(map(self._books.hosts.__getitem__, names))]
+        awaited = [book.name for book in self.within_spread(map(self._books.hosts.__getitem__, names))]
         # While too few hosts are up for it, a gang has no reason to keep the others idle.
         return spots, awaited[: kind.nodes] if len(awaited) >= kind.nodes else []
 
-    def _within_spread(self, books: Iterable[HostBook]) -> Iterator[HostBook]:
+    def within_spread(self, books: Iterable[HostBook]) -> Iterator[HostBook]:
         """A gang's ranks are chosen together, so they count against its spread limit at once."""
         taken = Counter[str]()
         for book in books:
@@ -106,12 +107,30 @@ class Group:
 
     def _nearest_to_room(self) -> list[str]:
         """A claim moves only to a host that is nearer, so every claim is met in the end."""
-        if self._nearest[0] != self._books.holds_clock:
-            before, hosts = set(self._nearest[1][: self.kind.nodes]), self._books.hosts
-            names = [name for name in self._short if name in hosts and hosts[name].open]
+        hosts, (fresh, nearest) = self._books.hosts, self._nearest
+
+        def is_open(name: str) -> bool:
+            return name in hosts and hosts[name].open
+
+        if not (fresh and all(map(is_open, nearest))):
+            before, names = set(nearest[: self.kind.nodes]), list(filter(is_open, self._short))
             names.sort(key=lambda name: (self._short[name], name not in before, name))
-            self._nearest = self._books.holds_clock, names if self.kind.family else names[: self.kind.nodes]
+            self._nearest = True, names if self.kind.family else names[: self.kind.nodes]
         return self._nearest[1]
+
+    def _note_distance(self, name: str, away: tuple[float, float] | None) -> None:
+        """The nearest hosts are sought afresh only if this could change them."""
+        fresh, nearest = self._nearest
+        if fresh and (name in nearest or (away and self._is_among_nearest(away))):
+            self._nearest = False, nearest
+        if away:
+            self._short[name] = away
+        else:
+            del self._short[name]
+
+    def _is_among_nearest(self, away: tuple[float, float]) -> bool:
+        nearest = self._nearest[1]
+        return bool(self.kind.family) or len(nearest) < self.kind.nodes or away < self._short[nearest[-1]]
 
     def ranked(self, bid_micros: float) -> Generator[HostBook, None, None]:
         """The hosts where the job could start, best first. Close it before anything changes."""
@@ -181,8 +200,8 @@ class Group:
     def _forget(self, name: str) -> None:
         for verdicts in (self._fits, self._full, self._crowded):
             verdicts.pop(name, None)
-        if self._short.pop(name, None):
-            self._nearest = -1, self._nearest[1]
+        if name in self._short:
+            self._note_distance(name, None)
 
     def _examine(self, name: str) -> None:
         self._forget(name)
@@ -193,7 +212,7 @@ class Group:
         least = least_bid(book, shape, kind.array)
         if shape.holds and reaches(self._bid, book.entry_micros) and not room_at(book).has_room(shape):
             if away := distance(book, shape):
-                self._short[name], self._nearest = away, (-1, self._nearest[1])
+                self._note_distance(name, away)
                 return
             least = math.inf
         if not reaches(self._bid, least):

@@ -133,6 +133,7 @@ class LiveJob:
     """By position."""
     hosts: dict[str, Presence] = field(default_factory=dict)
     allowed_micros: int = 0
+    placed_at: float = 0.0
     changes: Changes = field(default_factory=Changes)
 
     @property

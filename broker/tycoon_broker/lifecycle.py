@@ -128,7 +128,7 @@ class Lifecycle:
             self.queue.discard(job.id)
 
     def _start(self, job: LiveJob, spots: list[Spot], bid_micros: float) -> None:
-        record = job.record
+        record, job.placed_at = job.record, self.clock()
         opening_micros = bid_micros / (self.bids.next_portion(job) or 1) if job.shape.holds else 0.0
         for book, hold in spots:
             allowance, position = self.bids.first_allowance(job), job.tasks.start()
@@ -169,6 +169,7 @@ class Lifecycle:
     def _send(self, job: LiveJob, attempt: Attempt, channel: Link) -> None:
         if job.attempts.get(attempt.position) is not attempt or job.payload is None:
             return
+        attempt.rent_micros = 0  # The host has dropped any rent that reached it before the attempt did.
         terms = msgspec.structs.replace(
             job.record.terms,
             task=job.task_id(attempt.position),
@@ -204,6 +205,9 @@ class Lifecycle:
 
     def give_up(self, job: LiveJob, attempt: Attempt, detail: str) -> None:
         """Its host will never say how it ended, or not in time."""
+        if gangs.is_gathering(job):
+            self.take_back(job, attempt)
+            return
         if attempt.allowance_micros is not None:
             job.record.written_off_micros += attempt.allowance_micros - attempt.status.spent_micros
         if job.record.terms.cancel or attempt.stop_cause in ("gang", "preempted"):

@@ -35,6 +35,11 @@ class Shape(NamedTuple):
         return bool(self.mem_bytes or self.gpus)
 
     @property
+    def held(self) -> tuple[int | None, int, int | None]:
+        """All that decides whether a host has room."""
+        return self.mem_bytes, self.gpus, self.gpu_mem_bytes
+
+    @property
     def size(self) -> float:
         return job_size(self.cpus, self.mem_bytes, self.gpus)
 

@@ -33,13 +33,13 @@ class Survey:
             Obstacle(code, need, len(names), sorted(names)[:_EXAMPLES])
             for (code, need), names in sorted(found.items(), key=lambda item: -len(item[1]))
         ]
-        suited = life.queue.matcher.matches(self._kind.shape).cores
+        self.suited = life.queue.matcher.matches(self._kind.shape).cores
         self.ahead = [
             waiter
             for waiter in life.queue.waiters
             if waiter.job != job.id
             and waiter.bid_micros / waiter.group.kind.shape.size >= self.bid_micros / self._kind.shape.size
-            and suited.keys() & waiter.awaited
+            and self.suited.keys() & waiter.awaited
         ]
         """The waiting jobs that come before this one for the same hosts, best first."""
 

@@ -9,7 +9,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tycoon_broker.books import Books
+from tycoon_broker.books import Books, HostBook
 from tycoon_broker.groups import Group, Kind, Spot
 from tycoon_broker.matching import Matcher, Shape
 from tycoon_core.messages.advice import SchedulerCounts
@@ -25,7 +25,8 @@ class Waiter(NamedTuple):
     bid_micros: float
     group: Group
     awaited: list[str]
-    hosts_lacking: int
+    ready: list[HostBook]
+    """Where there is room for some of a gang's ranks."""
 
 
 class Queue:
@@ -102,7 +103,7 @@ class Queue:
                 yield job_id, spots, bid
                 line_up(group)
             elif awaited:
-                self.waiters.append(Waiter(job_id, bid, group, awaited, group.kind.nodes - len(spots)))
+                self.waiters.append(Waiter(job_id, bid, group, awaited, [book for book, _ in spots]))
                 for name in awaited:
                     claims[name].append(group.kind.shape)
 

@@ -4,8 +4,10 @@ It is damped as Hadoop's is: a dead zone, a least time to run, and a limit on ea
 """
 
 import math
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from tycoon_broker.books import Books, HostBook
@@ -28,6 +30,13 @@ class Candidate(NamedTuple):
     key: int
 
 
+class _Plan(NamedTuple):
+    dearest: Candidate | tuple[()]
+    size: int
+    host: str
+    victims: list[Candidate]
+
+
 def choose(
     books: Books,
     waiters: Sequence[Waiter],
@@ -36,50 +45,88 @@ def choose(
 ) -> Iterator[tuple[HostBook, int]]:
     """One round's victims. `stopping` holds the attempts at each host that are already on their way out."""
     left = math.ceil(sum(map(len, candidates.values())) * _PART_PER_ROUND)
-    leaving = defaultdict(set, {host: set(keys) for host, keys in stopping.items()})
-    claims: defaultdict[str, list[Shape]] = defaultdict(list)
+    draft = _Round(books, candidates, stopping)
     for waiter in waiters:
-        group, shape = waiter.group, waiter.group.kind.shape
-        hosts = [books.hosts[name] for name in sorted(candidates.keys() | leaving.keys())]
-        hosts = [book for book in hosts if book.open and book.name in group.hosts_without_room]
         # Each further task of an array bids less, so only its next is known to outbid anyone.
-        for _ in range(len(group.jobs)):
-            plans = []
-            for book in hosts:
-                victims = _victims(
-                    book, waiter, candidates.get(book.name, []), leaving[book.name], claims[book.name]
-                )
-                if victims is not None:
-                    plans.append((max(victims, default=()), len(victims), book.name, victims))
-            if left <= 0 or len(plans) < waiter.hosts_lacking:
+        for _ in range(len(waiter.group.jobs)):
+            if left <= 0:
+                return
+            if not (plans := draft.plans(waiter)):
+                # It keeps its claim, so a lower bidder could not use what was freed there.
+                draft.claim(waiter, waiter.awaited)
                 break
-            for *_, host, victims in sorted(plans)[: waiter.hosts_lacking]:
-                claims[host].append(shape)
-                leaving[host].update(victim.key for victim in victims)
-                left -= len(victims)
-                yield from ((books.hosts[host], victim.key) for victim in victims)
+            draft.claim(waiter, [*(book.name for book in waiter.ready), *(plan.host for plan in plans)])
+            for plan in plans:
+                draft.leave(plan)
+                left -= plan.size
+                yield from ((books.hosts[plan.host], victim.key) for victim in plan.victims)
 
 
-def _victims(
-    book: HostBook, waiter: Waiter, candidates: list[Candidate], leaving: set[int], claims: list[Shape]
-) -> list[Candidate] | None:
-    """The cheapest whose going would make room, none of them needless; None if there are not enough."""
-    shape = waiter.group.kind.shape
+class _Round:
+    def __init__(
+        self, books: Books, candidates: Mapping[str, list[Candidate]], stopping: Mapping[str, set[int]]
+    ) -> None:
+        self._books = books
+        self._candidates = {
+            host: old
+            for host, found in candidates.items()
+            if (old := sorted(each for each in found if each.run_s >= LEAST_RUN_S))
+        }
+        self._by_cheapest = sorted(self._candidates, key=lambda host: self._candidates[host][0])
+        self._leaving = {host: set(keys) for host, keys in stopping.items()}
+        self._claims: defaultdict[str, list[Shape]] = defaultdict(list)
+        self._hopeless: defaultdict[object, set[str]] = defaultdict(set)
+        """Waiters come best first, so a host that fails one fails all that are like it."""
 
-    def makes_room(victims: list[Candidate]) -> bool:
-        return Room(book, leaving | {victim.key for victim in victims}).beside(claims).has_room(shape)
+    def claim(self, waiter: Waiter, hosts: list[str]) -> None:
+        for host in hosts:
+            self._claims[host].append(waiter.group.kind.shape)
 
-    victims = sorted(
-        each
-        for each in candidates
-        if each.key not in leaving
-        and each.run_s >= LEAST_RUN_S
-        and each.unit_bid_micros * _DEAD_ZONE < waiter.bid_micros / shape.size
-        and book.stakes[each.key].job != waiter.job
-    )
-    if not makes_room(victims):
-        return None
-    for dearest in victims[::-1]:
-        if makes_room(rest := [victim for victim in victims if victim is not dearest]):
-            victims = rest
-    return victims
+    def leave(self, plan: _Plan) -> None:
+        self._leaving.setdefault(plan.host, set()).update(victim.key for victim in plan.victims)
+
+    def plans(self, waiter: Waiter) -> list[_Plan]:
+        """The cheapest plan for each host that the job lacks, or none at all."""
+        group, hosts, found = waiter.group, self._books.hosts, list[_Plan]()
+        hopeless, best = self._hopeless[group.kind.shape.held, group.kind.array], list[_Plan]()
+        for host in chain(self._leaving, (host for host in self._by_cheapest if host not in self._leaving)):
+            if host not in self._leaving:
+                cheapest = self._candidates[host][0]
+                if not _is_outbid(cheapest, waiter) or (best and best[-1].dearest <= cheapest):
+                    break
+            if host in hopeless or host not in group.hosts_without_room or not hosts[host].open:
+                continue
+            if (victims := self._victims(hosts[host], waiter)) is None:
+                hopeless.add(host)
+                continue
+            insort(found, _Plan(max(victims, default=()), len(victims), host, victims))
+            books = group.within_spread(chain(waiter.ready, (hosts[plan.host] for plan in found)))
+            if len(names := {book.name for book in islice(books, group.kind.nodes)}) == group.kind.nodes:
+                best = [plan for plan in found if plan.host in names]
+        return best
+
+    def _victims(self, book: HostBook, waiter: Waiter) -> list[Candidate] | None:
+        """The cheapest whose going would make room, none of them needless; None if there are not enough."""
+        leaving, claims = self._leaving.get(book.name, set()), self._claims[book.name]
+
+        def makes_room(victims: list[Candidate]) -> bool:
+            room = Room(book, leaving | {victim.key for victim in victims})
+            return room.beside(claims).has_room(waiter.group.kind.shape)
+
+        victims = [
+            each
+            for each in self._candidates.get(book.name, ())
+            if each.key not in leaving
+            and _is_outbid(each, waiter)
+            and book.stakes[each.key].job != waiter.job
+        ]
+        if not makes_room(victims):
+            return None
+        for dearest in victims[::-1]:
+            if makes_room(rest := [victim for victim in victims if victim is not dearest]):
+                victims = rest
+        return victims
+
+
+def _is_outbid(holder: Candidate, waiter: Waiter) -> bool:
+    return holder.unit_bid_micros * _DEAD_ZONE < waiter.bid_micros / waiter.group.kind.shape.size

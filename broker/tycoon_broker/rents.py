@@ -5,7 +5,7 @@ to leave, so its bid counts only as far as its account could keep it up, and can
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -59,6 +59,8 @@ class Application(NamedTuple):
     portion: float
     time_s: float | None
     preemptible: bool
+    rent_micros: int = 0
+    """What this job pays already, which is no reason for its own bid to count for less."""
 
 
 class Standings:
@@ -77,7 +79,7 @@ class Standings:
         if ask.bid.urgency:  # Whoever names no rate has left it to the broker.
             rate = max(rate, going / (ask.portion or 1))
         least = min(rate, _LEAST_BID_MICROS, means)
-        counted = min(rate, max(least, means - self.paying_micros[ask.owner]))
+        counted = min(rate, max(least, means - max(0, self.paying_micros[ask.owner] - ask.rent_micros)))
         if self._books.arrears[ask.owner]:
             return counted, "arrears"
         if not ask.preemptible and means < max(going, min(rate, _LEAST_BID_MICROS)):
@@ -88,18 +90,22 @@ class Standings:
 def kept_waiting(books: Books, waiters: Iterable[Waiter]) -> dict[int, float]:
     """For each holder that keeps another job waiting, by its key, the best such job's bid."""
     bids: dict[int, float] = {}
-    for waiter in waiters:
-        shape = waiter.group.kind.shape
-        for name in waiter.group.hosts_without_room:
+    settled: set[str] = set()
+    seen: defaultdict[object, set[str]] = defaultdict(set)
+    for waiter in sorted(waiters, key=lambda waiter: -waiter.bid_micros):
+        kind = waiter.group.kind
+        alike = seen[kind.shape.held, kind.array]
+        alike |= (names := waiter.group.hosts_without_room - settled - alike)
+        for name in names:
             if not ((book := books.hosts.get(name)) and book.open):
                 continue
-            memory, cards = room_at(book).lacks(shape)
+            memory, cards = room_at(book).lacks(kind.shape)
+            settled.add(name)
             for key, stake in book.stakes.items():
-                hold = stake.hold
-                if (
-                    hold
-                    and stake.job != waiter.job
-                    and ((memory and hold.mem_bytes) or (cards and hold.cards))
-                ):
-                    bids[key] = max(bids.get(key, 0), waiter.bid_micros)
+                if not (hold := stake.hold) or key in bids:
+                    continue
+                if stake.job != waiter.job and ((memory and hold.mem_bytes) or (cards and hold.cards)):
+                    bids[key] = waiter.bid_micros
+                else:
+                    settled.discard(name)
     return bids

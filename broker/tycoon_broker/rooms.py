@@ -126,8 +126,7 @@ def distance(book: HostBook, shape: Shape) -> tuple[float, float] | None:
 
     None if there would be no room even without any holder, as when a card has failed.
     """
-    needs = (shape.mem_bytes, shape.gpus, shape.gpu_mem_bytes)
-    if needs not in book.holds_memo:
+    if (needs := shape.held) not in book.holds_memo:
         book.holds_memo[needs] = _distance(book, shape)
     found: tuple[float, float] | None = book.holds_memo[needs]
     return found

@@ -49,7 +49,8 @@ class Roster:
     def patience_s(self, job: LiveJob, attempt: Attempt) -> float:
         """How long a host may be silent before this attempt is given up."""
         can_go = job.may_retry(attempt) or job.record.terms.cancel or attempt.stop_cause
-        return self._timeout_s if can_go else self._last_timeout_s
+        stalls_gang = job.is_gang and attempt.status.state == "pending"
+        return self._timeout_s if can_go or stalls_gang else self._last_timeout_s
 
     def attempts_at(self, host: str) -> list[tuple[LiveJob, Attempt]]:
         return [self._attempt(host, key) for key in self._books.hosts[host].stakes]
@@ -127,7 +128,9 @@ class Roster:
             self._life.schedule()
 
     def on_declined(self, host: str, message: link.Declined) -> None:
-        if message.key not in self._books.hosts[host].stakes:
+        if message.key not in (book := self._books.hosts[host]).stakes:
+            self._books.set_ghosts(book, book.ghosts - {message.key})
+            self._life.schedule()
             return
         job, attempt = self._attempt(host, message.key)
         job.record.declined[host] = message.detail

@@ -90,7 +90,8 @@ def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
         )
     if not job.unallowed_micros:
         return "budget_spent", "It has no budget left, so it waits for leftover capacity."
-    return "outbid", f"It waits until its bid wins {USEFUL_CORES} of a core."
+    shared = " and of a GPU" * bool(kind.shape.gpu_mem_bytes)
+    return "outbid", f"It waits until its bid wins {USEFUL_CORES} of a core{shared}."
 
 
 def _hold_refusal(life: Lifecycle, job: LiveJob, refusal: str) -> str:

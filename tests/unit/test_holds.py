@@ -39,6 +39,7 @@ def settle(lab, seconds):
     for _ in range(round(seconds / 2)):
         lab.run()
         lab.tick(2)
+        lab.broker.on_standings()
         lab.answer()
 
 
@@ -181,6 +182,62 @@ def test_nobody_is_preempted_in_vain_or_too_young_or_many_at_once(lab):
         lab.submit("bob", gpus=1, bid=100)
     lab.tick(2)
     assert len(host.stopping) == 2
+
+
+@pytest.mark.parametrize("bids", [(100, 100), (100, 120), (10_000, 10_000)])
+def test_holders_own_rent_does_not_make_its_bid_count_for_less(lab, bids):
+    host = server(lab, cards=1)
+    lab.standing.balance_micros = 10 * MICROS
+    for owner, bid in zip(["ada", "bob"], bids, strict=True):
+        lab.submit(owner, gpus=1, bid=bid, preemptible=True)
+    settle(lab, 300)
+    assert len(host.assigned) <= 2
+
+
+def test_nobody_makes_way_where_a_spread_limit_or_a_higher_claim_would_keep_the_job_out(lab):
+    for name, rack in {"a": "r1", "b": "r1", "c": "r2"}.items():
+        lab.connect(name, cores=64, gpus=[80], labels={"rack": rack})
+        lab.submit(gpus=1, bid=1, preemptible=name != "c", require=f"host={name}")
+    server(lab, "d")
+    for index in range(4):
+        lab.submit(gpus=1, bid=1, preemptible=index > 0, require="host=d")
+    lab.submit("bob", gpus=1, nodes=2, bid=100, spread="rack=1")
+    lab.submit("bob", gpus=4, bid=400)
+    lab.submit("bob", gpus=1, bid=10, require="host=d")
+    settle(lab, 60)
+    assert [host.of(link.Stop) for host in lab.hosts.values()] == [[]] * 4
+
+
+def test_rent_that_overtook_a_rank_is_sent_again(lab):
+    hosts = [server(lab, name, cards=1) for name in "ab"]
+    lab.submit(nodes=2, gpus=1, bid=100)
+    lab.submit("bob", gpus=1, bid=30)
+    lab.tick(0.5)
+    lab.answer()
+    lab.tick(0.5)
+    assert [type(message) for message in hosts[0].sent[-2:]] == [link.Assign, link.Rent]
+
+
+def test_gang_moves_on_from_a_host_that_never_answers_or_is_given_up_while_it_gathers(lab):
+    hosts = [server(lab, name) for name in "abcd"]
+    gang = lab.submit(nodes=2, gpus=1)
+    lab.roster.on_ready("a", link.Ready(hosts[0].probes.pop(), 20001))
+    lab.tick(61)
+    assert sorted(gang.hosts) == ["a", "c"]
+    lab.life.give_up(gang, gang.attempts[1], "It was removed.")
+    lab.life.schedule()
+    lab.answer()
+    assert (gang.tasks.count("failed"), gang.record.rounds) == (0, 1)
+
+
+def test_rank_that_never_reached_its_host_is_given_up_after_the_short_timeout(lab):
+    hosts = [server(lab, name) for name in "ab"]
+    gang = lab.submit(nodes=2, gpus=1)
+    lab.answer()
+    lab.roster.on_disconnect("b", hosts[1])
+    lab.tick(601)
+    lab.answer()
+    assert (gang.state, gang.record.status.reason) == ("failed", "host_lost")
 
 
 def test_job_that_has_spent_its_budget_becomes_preemptible(lab):
