@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
+_CANCEL_AGAIN_S = 0.25
+
 
 class Supervisor:
     """Owns a service's tasks. An error that escapes one is a broken invariant, and stops the service."""
@@ -36,9 +38,11 @@ class Supervisor:
             await self.end_all()
 
     async def end_all(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        """A task may swallow a cancellation, or start another task as it ends."""
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=_CANCEL_AGAIN_S)
 
 
 class Changes:
