@@ -57,7 +57,12 @@ class Cashier:
         self._bank_key = bank_key
         self._send = send
         self._purses = {purse.account: purse for purse in state.load(Purse)}
-        self._activity = {account: _Activity(time.monotonic()) for account in self._purses}
+        self._activity = {
+            account: _Activity(
+                time.monotonic(), refused=purse.broke, in_arrears=purse.broke and bool(purse.arrears_micros)
+            )
+            for account, purse in self._purses.items()
+        }
         self._urgent: set[str] = set()
         self._changes = Changes()
 
@@ -132,6 +137,7 @@ class Cashier:
             purse.awaited = None
         if funds.bank_answered:
             activity.in_arrears = bool(purse.arrears_micros)
+            purse.broke = activity.in_arrears or not funds.voucher
         self._state.save(purse)
 
     async def settle_now(self, account: str, timeout_s: float) -> None:
@@ -170,9 +176,10 @@ class Cashier:
 
         if idle():
             purse.close()
-            dunning = purse.arrears_micros and time.monotonic() - activity.asked_at > _ASK_FOR_ARREARS_S
-            if purse.awaited or dunning:
-                self._ask(purse)
+        # Jobs that bid nothing keep an account active, yet never make its purse run low.
+        dunning = purse.arrears_micros and time.monotonic() - activity.asked_at > _ASK_FOR_ARREARS_S
+        if dunning or (idle() and purse.awaited):
+            self._ask(purse)
         for tab in list(purse.tabs):
             if tab.closed or (claim_due and tab.claimed_micros < tab.total_micros):
                 await self._claim(purse, tab)

@@ -41,6 +41,8 @@ class Purse(msgspec.Struct):
     """The id of the voucher that has been asked for."""
     arrears_micros: dict[int, int] = {}
     """Rent that no voucher has covered yet, by job. The next voucher pays it before anything else."""
+    broke: bool = False
+    """The bank's last answer gave nothing, or left rent unpaid."""
 
     @property
     def left_micros(self) -> int:
