@@ -26,6 +26,9 @@ Moment = float | str | timedelta | datetime
 
 _UNIX_TIME_S = 1e9
 """A deadline below this counts seconds from now."""
+_LEAST_BARE_BYTES = 1 << 20
+"""A smaller number was meant in another unit."""
+_CARD_MASK = "CUDA_VISIBLE_DEVICES"
 _NOT_INHERITED = frozenset(
     # The host sets these for the user that the job runs as, and for the job itself.
     b"HOME USER LOGNAME PWD OLDPWD TYCOON_JOB_ID TYCOON_TASK_ID TYCOON_ATTEMPT TYCOON_CPUS TYCOON_LINE "
@@ -97,7 +100,7 @@ def make_needs(size: Size) -> Needs:
         prefer = [f"{weight}:{selector}" for selector, weight in prefer.items()]
     return Needs(
         cpus=plain(size.get("cpus", 1)),
-        mem_bytes=_bytes(size.get("mem")),
+        mem_bytes=_bytes("mem", size.get("mem")),
         time_s=None if limit is None else seconds(limit),
         bid=plain(size.get("bid")),
         require=_joined(size.get("require"), ","),
@@ -106,14 +109,27 @@ def make_needs(size: Size) -> Needs:
         array=_array(size.get("array")),
         throttle=plain(size.get("throttle")),
         gpus=plain(size.get("gpus", 0)),
-        gpu_mem_bytes=_bytes(size.get("gpu_mem")),
+        gpu_mem_bytes=_bytes("gpu_mem", size.get("gpu_mem")),
         nodes=plain(size.get("nodes", 1)),
-        preemptible=bool(size.get("preemptible")),
+        preemptible=_preemptible(plain(size.get("preemptible"))),
     )
 
 
-def _bytes(size: int | str | None) -> int | None:
-    return parse_size(size) if isinstance(size, str) else plain(size)
+def _bytes(option: str, size: int | str | None) -> int | None:
+    if isinstance(size, str):
+        return parse_size(size)
+    if isinstance(count := plain(size), int | float) and 0 < count < _LEAST_BARE_BYTES:
+        raise InvalidInput(
+            f"{option}={count!r} counts bytes, and no program runs in less than 1 MiB.",
+            f'Give a unit, as in {option}="4G" or "512M".',
+        )
+    return count
+
+
+def _preemptible(answer: object) -> bool:
+    if answer not in (True, False, None):
+        raise InvalidInput(f"preemptible must be True or False, not {answer!r}.")
+    return bool(answer)
 
 
 def _joined(parts: str | Iterable[str] | None, separator: str) -> str:
@@ -187,7 +203,7 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
     needs = make_needs(options)
     script, name, urgency = options.get("script"), options.get("name"), options.get("urgency")
     env = _inherited_env() if options.get("inherit_env", True) else {}
-    env.update((key, _text(value)) for key, value in (options.get("env") or {}).items())
+    env.update(_given_env(options.get("env") or {}))
     text = None if script is None else read_script(script)
     if script and text and text.startswith(b"#!") and b"python" in text.partition(b"\n")[0]:
         # A copy is what runs, and Python would look for the script's modules beside that.
@@ -239,6 +255,17 @@ def _umask() -> int:
         umask = os.umask(0o077)
         os.umask(umask)
     return umask
+
+
+def _given_env(env: Mapping[str, Word]) -> dict[str, OsText]:
+    # A copy of this process's whole environment makes no choice of cards.
+    is_copy = env.keys() >= os.environ.keys() and env.get(_CARD_MASK) == os.environ.get(_CARD_MASK)
+    if _CARD_MASK in env and not is_copy:
+        raise InvalidInput(
+            f"{_CARD_MASK} cannot be set: the host sets it to the cards that the job is given.",
+            "Leave it out, and ask for cards with --gpus N or --gpu-mem SIZE.",
+        )
+    return {key: _text(value) for key, value in env.items()}
 
 
 def _inherited_env() -> dict[str, OsText]:

@@ -141,3 +141,25 @@ def test_contradictory_or_unknown_choice_is_refused(options):
 def test_misspelt_option_lists_the_real_ones():
     with pytest.raises(TypeError, match=r"'cpu'.*cpus"):
         check_options({"cpu": 2}, Options)
+
+
+@pytest.mark.parametrize("option", ["mem", "gpu_mem"])
+def test_bare_size_counts_bytes_and_one_meant_in_another_unit_is_refused(option):
+    assert getattr(spec(**{option: 2 << 30}), f"{option}_bytes") == 2 << 30
+    for number in (4, 0.5, 4096):
+        with pytest.raises(InvalidInput, match=f"{option}={number} counts bytes"):
+            spec(**{option: number})
+
+
+def test_preemptible_is_true_or_false():
+    assert [spec(preemptible=answer).preemptible for answer in (True, False, None)] == [True, False, False]
+    with pytest.raises(InvalidInput, match="True or False, not 'no'"):
+        spec(preemptible="no")
+
+
+def test_choice_of_cards_by_variable_is_refused_unless_it_is_only_passed_along(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert spec(env={**os.environ, "A": "b"}).env["A"] == "b"
+    for env in ({"CUDA_VISIBLE_DEVICES": "1"}, {**os.environ, "CUDA_VISIBLE_DEVICES": "0"}):
+        with pytest.raises(InvalidInput, match="the host sets it"):
+            spec(env=env)
