@@ -3,17 +3,21 @@
 import asyncio
 import functools
 import os
+import re
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from confined import MIB, SOLD_BYTES, Host, python, until
+from tycoon_core.messages.link import Status
 from tycoon_hostagent import memory
 from tycoon_hostagent.drivers import DRIVERS, open_driver
 from tycoon_hostagent.drivers.base import Unsupported
+from tycoon_hostagent.holdings import Holdings
 
 TICKER = ["sh", "-c", "(while :; do echo child; sleep 0.01; done) & while :; do echo main; sleep 0.01; done"]
 SPINNER = ["sh", "-c", "while :; do :; done"]
@@ -40,6 +44,23 @@ def host(request, tmp_path):
         yield host
         host.runner.run(asyncio.wait_for(host.close(), 30))
     assert not any(map(os.path.exists, host.driver.roots))
+
+
+@pytest.fixture
+def in_memory():
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", prefix="tycoon-test-") as file:
+        yield file
+
+
+def filling(file, mib, then="true"):
+    return ["sh", "-c", f"head -c {mib}M /dev/zero > {file.name} && echo holding && {then}"]
+
+
+async def retire(host, job):
+    """As the agent does at a job's end."""
+    await host.finish(job)
+    await until(lambda: host.driver.remove(job.slot))
+    host.guard.release(job.slot)
 
 
 def on_the_loop(test):
@@ -233,6 +254,51 @@ async def test_kernel_protects_a_declared_job_without_the_guard(host):
     greedy = await host.start(holder(200))
     await until(lambda: host.ended(greedy))
     assert [host.guard.look(job.slot).killed for job in (greedy, declared)] == ["host", None]
+
+
+@on_the_loop
+async def test_file_left_in_memory_takes_no_room_even_from_a_new_guard_nor_gives_any_once_deleted(
+    host, in_memory
+):
+    needs_controller(host)
+    await retire(host, await host.start(filling(in_memory, 200), 300))
+    declared = await host.start(holder(270), 300)
+    await until(lambda: host.said(declared, "holding"))
+    host.open()
+    host.guard.admit(declared.slot, declared.declared_bytes)
+    await retire(host, await host.start(holder(60, "pass"), 100))
+    assert [host.ended(job) and host.ended(job).code for job in host.jobs] == [0, None, 0]
+    in_memory.truncate(0)
+    await host.guard_until(lambda: not host.guard.left_bytes)
+    greedy = await host.start(holder(200))
+    await until(lambda: host.ended(greedy))
+    assert [host.guard.look(job.slot).killed for job in (greedy, declared)] == ["host", None]
+
+
+@on_the_loop
+async def test_undeclared_job_cannot_kill_a_declared_one_with_a_file_that_outlives_it(host, in_memory):
+    needs_controller(host)
+    undeclared = await host.start(filling(in_memory, 200, "sleep 600"))
+    await until(lambda: host.said(undeclared, "holding"))
+    host.guard.check()
+    declared = await host.start(holder(270), 300)
+    await until(lambda: host.said(declared, "holding") or host.ended(declared))
+    assert (await host.finish(undeclared))[1].killed == "host"
+    assert host.guard.look(declared.slot).killed is None
+
+
+@on_the_loop
+async def test_files_left_never_take_the_machines_reserve_and_are_named_as_the_cause(
+    host, in_memory, monkeypatch
+):
+    needs_controller(host)
+    monkeypatch.setattr(memory, "sellable_bytes", lambda: SOLD_BYTES + 20 * MIB)
+    host.open()
+    await retire(host, await host.start(filling(in_memory, 200), 300))
+    await host.finish(job := await host.start(holder(270), 300))
+    state = SimpleNamespace(slot=job.slot, status=Status(), terms=SimpleNamespace(mem_bytes=300 * MIB))
+    detail = Holdings(host.driver, host.guard, None).meter_memory(state).detail
+    assert re.search(r"host ran out of memory.* have left (19|20)\d.* MiB in memory.*/dev/shm", detail)
 
 
 @on_the_loop

@@ -1,6 +1,8 @@
 """Memory as a held resource: limits, the queue for it, rent, arrears and preemption, on real processes."""
 
+import re
 import sys
+import tempfile
 
 import pytest
 
@@ -59,6 +61,14 @@ def test_undeclared_job_uses_free_memory_and_is_the_one_to_die_when_it_runs_shor
     assert declared.show().state == "running"
 
 
+def test_file_that_an_ended_job_left_in_memory_stays_and_harms_no_job_within_its_limit(host):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", prefix="tycoon-test-") as file:
+        writer = ["dd", "if=/dev/zero", f"of={file.name}", "bs=1M", "count=350"]
+        assert host.user().submit(writer, mem="400M").wait().state == "succeeded"
+        assert host.user().submit(taking(300, "time.sleep(0.6)"), mem="400M").wait().state == "succeeded"
+        assert file.seek(0, 2) == 350 * MIB
+
+
 def test_broke_holder_is_never_killed_and_its_rent_becomes_arrears_that_income_pays_first(own_host):
     admin, poor = own_host.client(), own_host.user(balance=0.1, income=0)
     holder = poor.submit(["sleep", "60"], mem="400M", bid=3600, time=1000000)
@@ -91,3 +101,10 @@ def test_preemptible_job_is_warned_makes_way_and_runs_again_with_each_log_kept(o
     assert (job.show().state, job.show().reason) == ("pending", "preempted")
     assert (job.wait().state, job.show().attempt) == ("succeeded", 2)
     assert (job.logs(attempt=1), job.logs()) == ("attempt 1\nsaved\n", "attempt 2\n")
+
+
+def test_array_shows_which_figures_are_sums_and_which_are_one_tasks(host):
+    job = host.client().submit(["sleep", "60"], mem="32M", array="1-2", cpus=0.1)
+    eventually(lambda: job.show().mem_used_bytes)
+    shown = host.cli("show", str(job.id)).stdout.decode()
+    assert re.search(r"iB now in all tasks, .*iB at the peak of one task, limit 32 MiB each", shown)

@@ -96,6 +96,11 @@ class Holdings:
                 f"with a peak of {peak}."
             )
         else:
-            hint = "" if state.terms.mem_bytes else " A job that states its --mem is safe within that."
-            detail = f"The host ran out of memory, when the job had a peak of {peak}.{hint}"
+            detail = f"The host ran out of memory, when the job had a peak of {peak}.{self._hint(state)}"
         return Outcome("failed", "out_of_memory", detail)
+
+    def _hint(self, state: JobState) -> str:
+        if self.memory.left_bytes and (state.terms.mem_bytes or self.memory.lacking_bytes):
+            left = format_size(self.memory.left_bytes)
+            return f" Ended jobs have left {left} in memory, such as files in /dev/shm: have those deleted."
+        return "" if state.terms.mem_bytes else " A job that states its --mem is safe within that."

@@ -2,6 +2,9 @@
 
 A job within its declaration is never the one to die while an undeclared job could. Where there is a memory
 controller the kernel holds the limits, also while no agent runs; the guard does whatever the kernel does not.
+
+Killing a job does not free its files in memory, such as those in /dev/shm. So shared memory that no
+declaration covers raises the kernel's limit for all jobs, as far as the machine has the memory.
 """
 
 import contextlib
@@ -29,6 +32,8 @@ _LEAST_LIMIT_BYTES = 8 << 20
 _NEARLY = 0.98
 """The kernel picks the largest process and the guard the largest job, so the guard tries to come first."""
 _FRESH_S = 0.05
+_NOTABLE_BYTES = 4 << 20
+"""The kernel counts in batches, so a smaller difference between its counters may be nothing."""
 
 
 class MemoryUse(NamedTuple):
@@ -48,10 +53,12 @@ class _Tenant:
     poll: MemoryPoll = field(default_factory=MemoryPoll)
     use: MemoryUse = field(default=MemoryUse(0, 0, None))
     most_cache_bytes: int = 0
+    shared_bytes: int = 0
     scored: bool = False
     fresh_until: float = 0.0
 
     def note(self, reading: MemoryReading) -> None:
+        self.shared_bytes = reading.shared_bytes
         # The kernel's peak catches spikes between two looks, but includes the cache.
         self.most_cache_bytes = max(self.most_cache_bytes, reading.cache_bytes)
         peak = max(self.use.peak_bytes, reading.held_bytes, reading.most_bytes - self.most_cache_bytes)
@@ -71,11 +78,18 @@ class MemoryGuard:
         self._driver, self._groups = driver, driver.memory
         self._sold_bytes = sold_bytes
         self._tenants: dict[str, _Tenant] = {}
-        if self._groups:
-            try:
-                self._groups.limit_all(sold_bytes)
-            except OSError as error:
-                log.warning("The kernel refused a memory limit for all jobs, so it is polled: %s", error)
+        self._machine_bytes = max(sold_bytes, sellable_bytes())
+        self._limit_bytes = 0
+        self._refused = False
+        self.left_bytes = 0
+        """What ended jobs have left in memory."""
+        # Jobs that are yet to be adopted may be running, so this errs on the high side.
+        self._limit_all(may_lower=False)
+
+    @property
+    def lacking_bytes(self) -> int:
+        """How much of what is sold the machine no longer has, because of what was left."""
+        return max(0, self._sold_bytes + self.left_bytes - self._machine_bytes)
 
     def admit(self, slot: str, declared_bytes: int | None) -> None:
         """Call before a launch, and for each job that a restarted agent adopts."""
@@ -89,7 +103,9 @@ class MemoryGuard:
                 self._groups.limit(slot, max(declared_bytes, _LEAST_LIMIT_BYTES))
 
     def release(self, slot: str) -> None:
-        self._tenants.pop(slot, None)
+        """Call before the job's memory can be sold again."""
+        if self._tenants.pop(slot, None):
+            self._limit_all(may_lower=False)
 
     def look(self, slot: str) -> MemoryUse:
         """The first look after a check reuses its reading. A slot that was not admitted shows nothing."""
@@ -104,12 +120,31 @@ class MemoryGuard:
         for slot, tenant in self._tenants.items():
             self._measure(slot, tenant)
             tenant.fresh_until = time.monotonic() + _FRESH_S
+        self._limit_all(may_lower=True)
         self._relieve_host()
         for slot, tenant in self._tenants.items():
             if tenant.use.killed:
                 self._driver.signal(slot, SIGKILL)
             elif tenant.declared_bytes is None and not tenant.exempt and not tenant.scored:
                 tenant.scored = self._make_expendable(slot)
+
+    def _limit_all(self, *, may_lower: bool) -> None:
+        """Lowering a limit can kill, so that takes fresh readings of all tenants."""
+        if not self._groups:
+            return
+        tenants, shared_bytes = self._tenants.values(), self._groups.all_shared_bytes()
+        left_bytes = shared_bytes - sum(tenant.shared_bytes for tenant in tenants)
+        self.left_bytes = left_bytes if left_bytes >= _NOTABLE_BYTES else 0
+        declared_bytes = sum(tenant.shared_bytes for tenant in tenants if tenant.declared_bytes is not None)
+        limit_bytes = min(self._sold_bytes + max(0, shared_bytes - declared_bytes), self._machine_bytes)
+        if limit_bytes > self._limit_bytes or (may_lower and limit_bytes < self._limit_bytes):
+            try:
+                self._groups.limit_all(limit_bytes)
+                self._limit_bytes, self._refused = limit_bytes, False
+            except OSError as error:
+                if not self._refused:
+                    log.warning("The kernel refused a memory limit for all jobs, so it is polled: %s", error)
+                self._refused = True
 
     def _measure(self, slot: str, tenant: _Tenant) -> None:
         if self._groups and tenant.in_group:
@@ -133,7 +168,7 @@ class MemoryGuard:
             return
         held_bytes = sum(tenant.use.now_bytes for tenant in living)
         freeing_bytes = sum(tenant.use.now_bytes for tenant in self._tenants.values()) - held_bytes
-        if held_bytes > self._sold_bytes * _NEARLY or (
+        if held_bytes > (self._sold_bytes - self.lacking_bytes) * _NEARLY or (
             largest.use.now_bytes >= _WORTH_KILLING_BYTES
             and available_bytes() + freeing_bytes < _MACHINE_SHORT_BYTES
         ):

@@ -113,13 +113,15 @@ def show(args: argparse.Namespace) -> None:
 
 
 def _holds(job: JobInfo) -> dict[str, str | None]:
+    part = "rank" if job.nodes > 1 else "task" if job.array else None
+    in_all, of_one, each = (f" in all {part}s", f" of one {part}", " each") if part else ("", "", "")
+
     def memory(used_bytes: int, peak_bytes: int, limit_bytes: int | None) -> str | None:
         if not peak_bytes:
             return None
-        now = f"{format_size(used_bytes)} now, " * (job.state == "running")
-        return f"{now}{format_size(peak_bytes)} at the peak" + (
-            f", limit {format_size(limit_bytes)}" if limit_bytes else ""
-        )
+        now = f"{format_size(used_bytes)} now{in_all}, " * (job.state == "running")
+        limit = f", limit {format_size(limit_bytes)}{each}" if limit_bytes else ""
+        return f"{now}{format_size(peak_bytes)} at the peak{of_one}{limit}"
 
     on_cards = job.gpus and job.state == "running"
     return {

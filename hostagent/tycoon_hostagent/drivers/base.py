@@ -35,6 +35,8 @@ class MemoryReading(NamedTuple):
     lost_process: bool = False
     """The kernel has killed a process of the slot for lack of memory."""
     hit_limit: bool = False
+    shared_bytes: int = 0
+    """The part of `held_bytes` that can outlive the slot, as files in /dev/shm do."""
 
 
 class MemoryGroups(Protocol):
@@ -48,6 +50,9 @@ class MemoryGroups(Protocol):
         """False for a slot that was made before the agent used the controller."""
 
     def read(self, slot: str) -> MemoryReading: ...
+
+    def all_shared_bytes(self) -> int:
+        """The shared memory that counts towards the limit of all jobs, that of removed slots included."""
 
 
 class Driver(abc.ABC):

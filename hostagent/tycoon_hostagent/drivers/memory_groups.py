@@ -47,7 +47,11 @@ class MemoryV1:
             most_bytes=most_bytes,
             lost_process=kills > 0,
             hit_limit=reached_bytes + _CHARGE_SLACK_BYTES >= stat[b"hierarchical_memory_limit"],
+            shared_bytes=stat[b"total_shmem"],
         )
+
+    def all_shared_bytes(self) -> int:
+        return read_counters(f"{self._root}/memory.stat")[b"total_shmem"]
 
 
 class MemoryV2:
@@ -80,4 +84,8 @@ class MemoryV2:
             most_bytes=most_bytes,
             lost_process=events[b"oom_kill"] > 0,
             hit_limit=events[b"oom"] > 0,
+            shared_bytes=stat[b"shmem"],
         )
+
+    def all_shared_bytes(self) -> int:
+        return read_counters(f"{self._root}/memory.stat")[b"shmem"]

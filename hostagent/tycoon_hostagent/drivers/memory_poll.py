@@ -1,6 +1,7 @@
 """A job's memory without a memory controller: what its processes hold, with each shared page counted once.
 
-Like the controller, it counts anonymous and shared memory, swapped or not, and no page cache.
+Like the controller, it counts anonymous and shared memory, swapped or not, and no page cache. Unlike it, it
+sees a file in /dev/shm only as far as a process has mapped it.
 """
 
 import time
