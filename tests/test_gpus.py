@@ -8,6 +8,8 @@ import pytest
 import tycoon
 from harness import BUSY, eventually, running_cluster, watch_cores
 from standins.machine import gpu_machine
+from tycoon.home import Home
+from tycoon_cli.cluster import processes
 
 MASK = ["sh", "-c", 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"']
 
@@ -104,6 +106,34 @@ def test_card_in_use_outside_is_shown_and_not_sold_even_by_an_agent_that_has_jus
     assert job.wait(20).state == "succeeded"
 
 
+def test_card_that_is_lost_when_the_agent_starts_is_a_fault_until_it_recovers_with_its_job(lab):
+    blocker = lab.client().submit(["sleep", "60"], gpus=1)
+    (holder,) = sharing(lab, 10)
+    blocker.cancel()
+    lab.machine.change(1, lost=True)
+    try:
+        lab.cli("down", "--keep-jobs")
+        lab.cli("up")
+        assert states(lab) == ["free", "fault"]
+        assert b"GPU is lost" in lab.cli("hosts").stdout
+        assert b"GPU 1: NVML says: GPU is lost" in lab.cli("doctor", check=False).stdout
+        assert "GPU 1 is off sale" in processes.log_path(Home(lab.home), "agent").read_text()
+        waiting = lab.client().submit(MASK, gpus=2)
+    finally:
+        lab.machine.change(1, lost=False)
+    eventually(lambda: states(lab) == ["free", "shared"] and holder.show().measured_gpus > 0.05)
+    holder.cancel()
+    assert (waiting.wait(20).state, waiting.logs()) == ("succeeded", f"[{','.join(lab.machine.uuids)}]\n")
+
+
+@pytest.mark.parametrize("choice", ["7", "0,2", "GPU-", "first"])
+def test_choice_of_a_card_that_is_not_there_is_refused_with_those_that_are(lab, choice):
+    refused = lab.cli("up", "--gpus", choice, check=False)
+    assert refused.returncode
+    assert all(uuid in refused.stderr.decode() for uuid in lab.machine.uuids)
+    assert states(lab) == ["free", "free"]
+
+
 def test_idle_holder_is_shown_with_the_rent_that_it_pays_for_keeping_another_waiting(lab):
     user = lab.user()
     holder = user.submit(["sleep", "60"], gpus=2, bid=1200)
@@ -142,6 +172,10 @@ def test_agent_sells_only_the_cards_in_its_mask_and_remembers_that(by_uuid):
             assert ([card.index for card in host.cards], host.labels["gpu.count"]) == ([4, 5, 6], "3")
             given = cluster.cli("run", "--gpus", "3", "--", *MASK).stdout.decode()
             assert given == f"[{','.join(machine.uuids[4:7])}]\n"
+            elsewhere = machine.env | {"CUDA_VISIBLE_DEVICES": "0"}
+            assert b"earlier choice of cards stands" in cluster.cli("up", env=elsewhere).stderr
+            assert len(states(cluster)) == 3
+            assert b"and 2 GPUs" in cluster.cli("up", "--gpus", "1,2", env=elsewhere).stdout
 
 
 def test_host_without_nvml_has_no_gpus(cluster, market):

@@ -23,6 +23,7 @@ from tycoon_cli.cluster import probe, processes, redis_server, settings
 from tycoon_core import routes
 from tycoon_core.errors import TycoonError, Unavailable
 from tycoon_core.files import read_document
+from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.tokens import BANK, BROKER
 from tycoon_core.units import format_size
 from tycoon_hostagent import procfs
@@ -56,6 +57,7 @@ def examine(home: Home) -> list[Finding]:
             "redis": machine.redis,
             "network": machine.network,
             "driver": machine.driver,
+            "gpus": machine.gpus,
             "proc": machine.proc,
             "disk": machine.disk,
             "user": machine.user,
@@ -207,16 +209,17 @@ class _Machine:
             hint = "`tycoon up` fetches one from conda-forge. Offline, install it or pass --redis URL."
             yield Finding("redis", "warn", "There is no redis-server on PATH or in the cache.", hint)
 
-    def _active_driver(self) -> str | None:
+    def _own_host(self) -> HostInfo | None:
         if not (
             self.local and {BROKER, "agent", "link" if self.local.joined else "redis"} <= self._answering
         ):
             return None
         hosts = self._ask(BROKER, routes.HOSTS)
-        return next((host.driver for host in hosts if host.name == self.local.host), None)
+        return next((host for host in hosts if host.name == self.local.host), None)
 
     def driver(self) -> Iterator[Finding]:
-        best, active = probe.best_driver(), self._active_driver()
+        best, host = probe.best_driver(), self._own_host()
+        active = host.driver if host else None
         chosen = self.local.driver if self.local else "auto"
         name = self._driver = active or (best.driver if chosen == "auto" else chosen)
         detail = f"{name} is active" if active else f"`tycoon up` would use {name}"
@@ -232,6 +235,14 @@ class _Machine:
             yield Finding("driver", "warn", detail, hint, notes)
         else:
             yield Finding("driver", "ok", detail, notes=notes)
+
+    def gpus(self) -> Iterator[Finding]:
+        cards = host.cards if (host := self._own_host()) else []
+        if faults := [f"GPU {card.index}: {card.fault}" for card in cards if card.fault]:
+            hint = "See `nvidia-smi` and `dmesg`. A card is sold again as soon as it works."
+            yield Finding("gpus", "fail", "Some cards are off sale for a fault.", hint, faults)
+        elif cards:
+            yield Finding("gpus", "ok", "Every card on sale answers.")
 
     def proc(self) -> Iterator[Finding]:
         task = f"/proc/self/task/{os.getpid()}"

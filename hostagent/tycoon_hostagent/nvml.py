@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 # A container may have only the device, and WSL has only the last.
 _DRIVER_PATHS = ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg")
+UNKNOWN = "unknown"
 _SHORTEST_SAMPLE_S = 0.2
 _LONGEST_SAMPLE_S = 1.2
 """NVML samples a card every 1/6 to 1 s, depending on the model."""
@@ -29,6 +30,8 @@ class Card(NamedTuple):
     device: str = ""
     partitioned: bool = False
     """In MIG mode, where programs cannot use the card as a whole."""
+    fault: str = ""
+    """Why it does not answer. Then only its index is known, and its `uuid` starts with UNKNOWN."""
 
 
 class Process(NamedTuple):
@@ -58,12 +61,15 @@ class CardFault(Exception):
 
 
 def list_cards() -> list[Card]:
-    """The cards that answer. One that has failed, or that this process may not use, is left out."""
+    """A card that this process may not use is left out."""
     cards = []
     with _binding() as nvml:
         for index in range(nvml.nvmlDeviceGetCount() if nvml else 0):
-            with contextlib.suppress(nvml.NVMLError, UnicodeDecodeError):
+            try:
                 cards.append(_describe(nvml, index))
+            except (nvml.NVMLError, UnicodeDecodeError) as error:
+                if getattr(error, "value", None) != nvml.NVML_ERROR_NO_PERMISSION:
+                    cards.append(Card(index, f"{UNKNOWN}-{index}", UNKNOWN, 0, fault=_quote(error)))
     return cards
 
 
@@ -122,7 +128,7 @@ class Sensor:
         try:
             yield nvml, nvml.nvmlDeviceGetHandleByUUID(self._uuid.encode())
         except nvml.NVMLError as error:
-            raise CardFault(f"NVML says: {error}.") from error
+            raise CardFault(_quote(error)) from error
 
     def _activity(self, nvml: Any, card: Any) -> Activity | None:
         now, since = time.time(), self._seen_until
@@ -145,6 +151,10 @@ class Sensor:
             return None
         self._seen_until = now - _SHORTEST_SAMPLE_S
         return Activity(_SHORTEST_SAMPLE_S, busy, None if busy else {})
+
+
+def _quote(error: Exception) -> str:
+    return f"NVML says: {error}."
 
 
 def _describe(nvml: Any, index: int) -> Card:

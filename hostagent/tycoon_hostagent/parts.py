@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
 from tycoon_core import tokens
@@ -106,3 +108,7 @@ class Parts:
             allowed=list(config.allowed),
             cards=cards,
         )
+
+    def update_cards(self) -> None:
+        detected = capabilities.detect(self.offer.cores, self.offer.mem_bytes)
+        self.offer = msgspec.structs.replace(self.offer, cards=self.holdings.gpus.offers, detected=detected)

@@ -53,7 +53,7 @@ class Agent:
         await self._has_keeper.wait()
         self._tasks.start(self._jobs.floor.run())
         self._tasks.start(self._parts.cashier.run())
-        self._tasks.start(self._parts.holdings.gpus.run())
+        self._tasks.start(self._parts.holdings.gpus.run(self._offer_afresh))
         await self._parts.holdings.gpus.first_look()
         self._tasks.start(self._report_condition())
         self._tasks.start(self._follow_broker())
@@ -73,6 +73,13 @@ class Agent:
         """Without a broker the message is dropped: the next Hello says all that matters."""
         if self._channel:
             self._channel.send(message)
+
+    def _offer_afresh(self) -> None:
+        """Only a Hello carries an offer. The old link must not hear of cards that its offer lacks."""
+        self._parts.update_cards()
+        if self._channel:
+            self._channel.close()
+            self._channel = None
 
     def _present_condition(self) -> link.Condition:
         return link.Condition(self._parts.holdings.gpus.states(), self._parts.cashier.arrears_micros())

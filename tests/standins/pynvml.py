@@ -18,6 +18,7 @@ else:
 NVML_ERROR_UNINITIALIZED = 1
 NVML_ERROR_INVALID_ARGUMENT = 2
 NVML_ERROR_NOT_SUPPORTED = 3
+NVML_ERROR_NO_PERMISSION = 4
 NVML_ERROR_NOT_FOUND = 6
 NVML_ERROR_DRIVER_NOT_LOADED = 9
 NVML_ERROR_FUNCTION_NOT_FOUND = 13
@@ -63,6 +64,8 @@ def _card(index, call=""):
         return _card(index, call)
     if cards[index].get("lost"):
         raise NVMLError(NVML_ERROR_GPU_IS_LOST)
+    if cards[index].get("forbidden"):
+        raise NVMLError(NVML_ERROR_NO_PERMISSION)
     if call in cards[index].get("unsupported", ()):
         raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
     return cards[index]

@@ -45,9 +45,9 @@ def test_agent_sells_only_the_cards_that_its_mask_shows(mask, indices):
         assert [offer.index for offer in discover()] == indices
 
 
-def test_failed_and_partitioned_cards_are_left_out_and_reserved_memory_is_not_sold():
+def test_forbidden_and_partitioned_cards_are_left_out_and_reserved_memory_is_not_sold():
     cards = [
-        {"lost": True},
+        {"forbidden": True},
         {"mig": True},
         {"mig": False, "reserved_mib": 559},
         {"unsupported": ["memory_v2"]},
@@ -55,6 +55,15 @@ def test_failed_and_partitioned_cards_are_left_out_and_reserved_memory_is_not_so
     with gpu_machine(cards), pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
         assert [(offer.index, offer.mem_bytes >> 20) for offer in discover()] == [(2, 81000), (3, 81559)]
+
+
+@pytest.mark.parametrize("mask", ["0,2", "GPU-a0b-0,GPU-a2b-2"])
+def test_lost_card_in_the_mask_is_a_fault_and_hides_no_other(mask):
+    with gpu_machine([{**CARDS[0], "lost": True}, *CARDS[1:3]]), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", mask)
+        gpus = open_gpus()
+    assert [offer.index for offer in gpus.offers] == [0, 2]
+    assert [state.fault for state in gpus.states()] == ["NVML says: GPU is lost.", None]
 
 
 def test_job_is_kept_from_all_other_cards_even_those_not_on_sale():

@@ -83,8 +83,8 @@ def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coro
 
     # The setting is remembered, so a restart from another shell or by systemd sells the same cards.
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    if local.gpus != settings.ALL_GPUS:
-        os.environ["CUDA_VISIBLE_DEVICES"] = local.gpus
+    if local.gpu_mask is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = local.gpu_mask
     config = parts.AgentConfig(
         cluster=local.cluster,
         name=local.host,

@@ -65,12 +65,18 @@ class Settings(Document, tag="tycoon.local.v1"):
     allowed: list[str] = msgspec.field(default_factory=list)
     host_timeout_s: float | None = None
     mem_bytes: int | None = None
-    gpus: str = ALL_GPUS
-    """The cards on sale, as CUDA_VISIBLE_DEVICES names them."""
+    gpus: str | None = None
+    """The cards on sale, as CUDA_VISIBLE_DEVICES names them, or `all`. None until a choice is made."""
 
     def needs_later_format(self) -> bool:
-        """An older Tycoon would drop the CA's key, sell a dedicated host to all, or start a second head."""
-        return bool(self.authority or self.joined or self.dedicated or self.host_timeout_s)
+        """An older Tycoon would drop the CA's key, sell what was kept back, or start a second head."""
+        keeps_back = self.dedicated or self.mem_bytes or self.gpu_mask is not None
+        return bool(self.authority or self.joined or keeps_back or self.host_timeout_s)
+
+    @property
+    def gpu_mask(self) -> str | None:
+        """None if all cards are on sale."""
+        return None if self.gpus == ALL_GPUS else self.gpus
 
     @property
     def listeners(self) -> tuple[str, ...]:

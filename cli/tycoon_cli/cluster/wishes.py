@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from tycoon_cli.cluster import network
-from tycoon_cli.cluster.settings import LISTENERS, Settings
+from tycoon_cli.cluster.settings import ALL_GPUS, LISTENERS, Settings
 from tycoon_core.errors import Conflict, InvalidInput
 from tycoon_core.messages.hosts import check_dedication, check_labels
 from tycoon_core.tls import ROLE_DOMAIN
@@ -16,7 +16,17 @@ from tycoon_core.tokens import BROKER
 from tycoon_core.units import format_cores
 
 _READ_BY = {
-    "agent": ("cpus", "mem_bytes", "gpus", "labels", "driver", "dedicated", "allowed", "listen", "address"),
+    "agent": (
+        "cpus",
+        "mem_bytes",
+        "gpu_mask",
+        "labels",
+        "driver",
+        "dedicated",
+        "allowed",
+        "listen",
+        "address",
+    ),
     "broker": ("host_timeout_s", "listen", "address"),
     "bank": ("listen", "address"),
 }
@@ -38,6 +48,8 @@ class Wishes(NamedTuple):
     host_timeout_s: float | None = None
     mem_bytes: int | None = None
     gpus: str | None = None
+    visible_gpus: str | None = None
+    """The caller's CUDA_VISIBLE_DEVICES, which stands in for `gpus` in a home that has made no choice."""
 
     def check(self) -> None:
         if self.port is not None and not 0 <= self.port <= 65536 - len(LISTENERS):
@@ -52,12 +64,20 @@ class Wishes(NamedTuple):
             raise InvalidInput(f"Nobody can connect to {self.advertise}, so it cannot be advertised.")
         if self.listen:
             network.check_listenable(self.listen)
+        if self.gpus and self.gpus != ALL_GPUS:
+            from tycoon_hostagent.gpu import discovery  # Slow to import, and seldom needed.
+
+            discovery.check_choice(self.gpus)
 
     def applied_to(self, before: Settings) -> Settings:
         changes = {
-            name: value for name, value in self._asdict().items() if name != "port" and value is not None
+            name: value
+            for name, value in self._asdict().items()
+            if name in Settings.__struct_fields__ and value is not None
         }
         local = msgspec.structs.replace(before, **changes)
+        if local.gpus is None:
+            local.gpus = self.visible_gpus
         if local.cpus == len(os.sched_getaffinity(0)):
             local.cpus = None
         local.host_timeout_s, local.mem_bytes = local.host_timeout_s or None, local.mem_bytes or None

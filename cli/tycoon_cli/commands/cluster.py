@@ -68,9 +68,8 @@ def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> No
     add(
         "--gpus",
         type=_cards_to_sell,
-        default=os.environ.get("CUDA_VISIBLE_DEVICES"),
         metavar="CARDS",
-        help="indices or UUIDs to sell, `all` or `none` (default: CUDA_VISIBLE_DEVICES)",
+        help="indices or UUIDs to sell, `all` or `none` (at first: CUDA_VISIBLE_DEVICES)",
     )
     add("--label", action="append", metavar="K=V", help="describe this host; may be repeated")
     add("--driver", choices=_DRIVERS, help="how shares are enforced (default: the best here)")
@@ -84,6 +83,7 @@ def host_wishes(args: argparse.Namespace) -> Wishes:
         cpus=args.cpus,
         mem_bytes=args.mem,
         gpus=args.gpus,
+        visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         labels=args.label and dict(label.partition("=")[::2] for label in args.label),
         driver=args.driver,
         listen=args.listen,
@@ -128,6 +128,8 @@ def up(args: argparse.Namespace) -> None:
         return
     host = next(host for host in hosts if host.name == local.host)
     print(f"Tycoon is up at {local.public_url('broker')}: {describe(host)}")
+    if wishes.gpus is None and wishes.visible_gpus not in (None, local.gpus):
+        display.note("The earlier choice of cards stands, not CUDA_VISIBLE_DEVICES. Change it with --gpus.")
     if local.joined:
         return
     print("Try: tycoon run -- python3 -c 'print(6*7)'")

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tycoon_core.messages.cards import CardState
 from tycoon_hostagent.drivers.base import Driver
@@ -19,6 +20,7 @@ from tycoon_hostagent.gpu.census import Census, coarse
 from tycoon_hostagent.gpu.turns import Player, Turns, Unplaced
 from tycoon_hostagent.nvml import Activity, CardFault, Reading, Sensor
 
+T = TypeVar("T")
 _POLL_S = (1.0, 0.2, 0.05)
 """With no job, with one, and with more."""
 ANSWER_S = 5.0
@@ -118,7 +120,7 @@ class Card:
                 self._sensor.limit_memory(f"{self._driver.roots[0]}/{slot}", mem_bytes)
             return time.monotonic(), self._sensor.read()
 
-        answer = _on_own_thread(ask)
+        answer = on_own_thread(ask)
         try:
             await asyncio.wait([answer], timeout=ANSWER_S)
             if not answer.done():
@@ -165,9 +167,9 @@ class Card:
         self._turns.observe(until, activity.busy, used, Unplaced(unplaced, len(ran_at)))
 
 
-def _on_own_thread(call: Callable[[], tuple[float, Reading]]) -> asyncio.Future[tuple[float, Reading]]:
+def on_own_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     """A pool's threads are joined at exit, and a call into a wedged driver never returns."""
-    answer: Future[tuple[float, Reading]] = Future()
+    answer: Future[T] = Future()
     answer.set_running_or_notify_cancel()
 
     def work() -> None:

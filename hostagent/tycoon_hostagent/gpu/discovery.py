@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Sequence
 
+from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.cards import CardOffer
 from tycoon_hostagent import nvml
 
@@ -23,14 +24,30 @@ def discover() -> list[CardOffer]:
     for card in cards:
         if card.partitioned:
             _log.warning("GPU %d is in MIG mode, so it is not sold.", card.index)
-    return [
-        CardOffer(card.uuid, card.index, card.name, card.mem_bytes - card.reserved_bytes)
-        for card in _on_sale(cards)
-    ]
+    return [_offer(card) for card in _on_sale(cards)]
+
+
+def is_unknown(offer: CardOffer) -> bool:
+    """It stands for a card that has never answered, and is offered only so that its fault is seen."""
+    return offer.uuid.startswith(nvml.UNKNOWN)
+
+
+def rediscover(offers: Sequence[CardOffer]) -> list[CardOffer]:
+    """The same offers, but for the unknown cards that now answer."""
+    cards = nvml.list_cards()
+    back = {o.index for o in offers if is_unknown(o)} & {card.index for card in cards if not card.fault}
+    found = {card.uuid: _offer(card) for card in _on_sale(cards) if card.index in back}
+    kept = {offer.uuid: offer for offer in offers if offer.index not in back}
+    return sorted((found | kept).values(), key=lambda offer: offer.index)
+
+
+def _offer(card: nvml.Card) -> CardOffer:
+    return CardOffer(card.uuid, card.index, card.name, card.mem_bytes - card.reserved_bytes)
 
 
 def cards_on_sale() -> list[nvml.Card]:
-    return _on_sale(nvml.list_cards())
+    """Those that answer."""
+    return [card for card in _on_sale(nvml.list_cards()) if not card.fault]
 
 
 def _on_sale(cards: Sequence[nvml.Card]) -> list[nvml.Card]:
@@ -42,11 +59,37 @@ def _shown(cards: Sequence[nvml.Card], mask: str) -> list[nvml.Card]:
     """As in CUDA, the list ends at the first entry that names no card, or more than one."""
     shown: set[nvml.Card] = set()
     for entry in map(str.strip, mask.split(",")):
-        if entry.isdecimal() and any(int(entry) <= card.index for card in cards):
-            # A gap in the indices is a card that has failed, which is no reason to drop those after it.
-            shown.update(card for card in cards if card.index == int(entry))
-        elif entry.startswith("GPU-") and len(named := [c for c in cards if c.uuid.startswith(entry)]) == 1:
-            shown.update(named)
-        else:
+        named = _named(cards, entry)
+        # A gap in the indices is a card that is closed to us, which is no reason to drop those after it.
+        if not named and not (entry.isdecimal() and any(int(entry) < card.index for card in cards)):
             break
+        shown.update(named)
     return sorted(shown)
+
+
+def _named(cards: Sequence[nvml.Card], entry: str) -> list[nvml.Card]:
+    """A UUID that matches no card may be that of any card that does not answer."""
+    if entry.isdecimal():
+        return [card for card in cards if card.index == int(entry)]
+    if not entry.startswith("GPU-"):
+        return []
+    named = [card for card in cards if card.uuid.startswith(entry)]
+    return [] if len(named) > 1 else named or [card for card in cards if card.fault]
+
+
+def check_choice(mask: str) -> None:
+    """Refuse a choice of cards unless each of its entries names one that can be sold."""
+    cards = nvml.list_cards()
+    for entry in map(str.strip, mask.split(",")):
+        if all(card.partitioned for card in _named(cards, entry)):
+            listed = ", ".join(map(_in_words, cards)) or "none"
+            raise InvalidInput(
+                f"{entry!r} in --gpus names no single card that can be sold. This machine has {listed}.",
+                "Give indices or UUIDs between commas, `all` or `none`.",
+            )
+
+
+def _in_words(card: nvml.Card) -> str:
+    if card.fault:
+        return f"{card.index} (does not answer)"
+    return f"{card.index} ({card.name}, {card.uuid}{', in MIG mode' * card.partitioned})"

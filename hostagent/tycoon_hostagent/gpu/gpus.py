@@ -2,15 +2,19 @@
 
 import asyncio
 import glob
+import logging
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from tycoon_core.messages.cards import CardOffer, CardState
 from tycoon_hostagent import nvml
 from tycoon_hostagent.drivers.base import Driver
-from tycoon_hostagent.gpu.card import Card, Seat
-from tycoon_hostagent.gpu.discovery import MASK
+from tycoon_hostagent.gpu.card import Card, Seat, on_own_thread
+from tycoon_hostagent.gpu.discovery import MASK, is_unknown, rediscover
+
+_LOOK_AGAIN_S = 2
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,10 @@ class GpuUse:
 
 @dataclass
 class _Job:
-    seats: dict[Card, Seat]
+    uuids: Sequence[str] = ()
+    mem_bytes: int | None = None
+    array: int | None = None
+    seats: dict[Card, Seat] = field(default_factory=dict)
     peak_bytes: int = 0
 
 
@@ -38,16 +45,45 @@ class Gpus:
     """Every method is safe on a slot that was never admitted."""
 
     def __init__(self, driver: Driver, offers: Sequence[CardOffer]) -> None:
-        self._cards = {offer.uuid: Card(driver, offer.uuid) for offer in offers}
-        self._devices = {card.uuid: card.device for card in nvml.list_cards()}
+        self._driver = driver
+        self.offers = list(offers)
+        self._cards = {offer.uuid: Card(driver, offer.uuid) for offer in offers if not is_unknown(offer)}
+        cards = nvml.list_cards()
+        self._devices = {card.uuid: card.device for card in cards}
+        faults = {card.uuid: card.fault for card in cards}
+        self._unknown: dict[str, CardState] = {}
+        for offer in filter(is_unknown, offers):
+            fault = faults.get(offer.uuid, "NVML does not answer.")
+            _log.warning("GPU %d is off sale. %s", offer.index, fault)
+            self._unknown[offer.uuid] = CardState(offer.uuid, fault=fault)
         self._jobs: dict[str, _Job] = {}
 
-    async def run(self) -> None:
-        """Until cancelled, even with no cards."""
+    async def run(self, on_new_offers: Callable[[], None] = lambda: None) -> None:
+        """Until cancelled, even with no cards. `on_new_offers` is called as `offers` and `states` change."""
         async with asyncio.TaskGroup() as group:
             for card in self._cards.values():
                 group.create_task(card.run())
+            while any(map(is_unknown, self.offers)):
+                await asyncio.sleep(_LOOK_AGAIN_S)
+                offers = await on_own_thread(lambda: rediscover(self.offers))
+                if offers != self.offers:
+                    await self._welcome(offers, group)
+                    self.offers = offers
+                    on_new_offers()
             await asyncio.Event().wait()
+
+    async def _welcome(self, offers: Sequence[CardOffer], group: asyncio.TaskGroup) -> None:
+        """Start on the cards that have come back, with the jobs that have held them all along."""
+        cards = await on_own_thread(nvml.list_cards)
+        self._devices |= {card.uuid: card.device for card in cards}
+        for offer in offers:
+            if offer not in self.offers:
+                _log.info("GPU %d answers again, as %s.", offer.index, offer.uuid)
+                self._cards[offer.uuid] = Card(self._driver, offer.uuid)
+                group.create_task(self._cards[offer.uuid].run())
+        for slot, job in self._jobs.items():
+            self._seat(slot, job)
+        await self.first_look()
 
     async def first_look(self) -> None:
         """Return once every card has been read, or has failed. Until then none is known to be free."""
@@ -73,15 +109,20 @@ class Gpus:
     def admit(self, slot: str, uuids: Sequence[str], mem_bytes: int | None, array: int | None = None) -> None:
         """With `mem_bytes` the job shares its card. A card that is no longer on sale goes unmetered."""
         self.release(slot)
-        if cards := [self._cards[uuid] for uuid in dict.fromkeys(uuids) if uuid in self._cards]:
-            self._jobs[slot] = _Job({card: card.seat(slot, mem_bytes, array) for card in cards})
+        self._jobs[slot] = _Job(uuids, mem_bytes, array)
+        self._seat(slot, self._jobs[slot])
+
+    def _seat(self, slot: str, job: _Job) -> None:
+        for uuid in job.uuids:
+            if (card := self._cards.get(uuid)) and card not in job.seats:
+                job.seats[card] = card.seat(slot, job.mem_bytes, job.array)
 
     def release(self, slot: str) -> None:
-        for card in self._jobs.pop(slot, _Job({})).seats:
+        for card in self._jobs.pop(slot, _Job()).seats:
             card.unseat(slot)
 
     def set_bid(self, slot: str, bid_micros: float, stopping: bool) -> None:
-        for card, seat in self._jobs.get(slot, _Job({})).seats.items():
+        for card, seat in self._jobs.get(slot, _Job()).seats.items():
             player = seat.player
             if seat.limit_bytes is not None and (player.bid, player.pausable) != (bid_micros, not stopping):
                 player.bid, player.pausable = bid_micros, not stopping
@@ -89,7 +130,7 @@ class Gpus:
 
     def meter(self, slot: str) -> GpuUse:
         """Only turns are charged for here: a job that has its cards to itself owes nothing for their time."""
-        if (job := self._jobs.get(slot)) is None:
+        if not (job := self._jobs.get(slot, _Job())).seats:
             return GpuUse()
         seats, paused_s = job.seats.values(), 0.0
         for seat in seats:
@@ -110,4 +151,4 @@ class Gpus:
         )
 
     def states(self) -> list[CardState]:
-        return [card.state() for card in self._cards.values()]
+        return [self._unknown.get(offer.uuid) or self._cards[offer.uuid].state() for offer in self.offers]
