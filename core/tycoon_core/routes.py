@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeVar
 
-from tycoon_core.messages import accounts, advice, hosts, invitations, jobs, settlement
+from tycoon_core.messages import accounts, advice, hosts, invitations, jobs, settlement, teams, usage
 from tycoon_core.signing import Signed
 
 MSGPACK = "application/msgpack"
@@ -63,6 +63,10 @@ ARREARS = Route("GET /v1/arrears/{name}", "The rent, in credits, that an account
 SCHEDULER = Route("GET /v1/scheduler", "Counts of placement's work", None, advice.SchedulerCounts)
 CHANGE_HOST = Route(
     "PATCH /v1/hosts/{name}", "Drain, label or dedicate a host", hosts.HostChange, hosts.HostInfo
+)
+TEAM_USE = Route("GET /v1/team-use", "What each team's jobs have now", None, list[teams.TeamUse])
+USAGE = Route(
+    "GET /v1/usage", "Use and cost by user, team and period", usage.UsageQuery, list[usage.UsageLine]
 )
 QUOTE = Route("GET /v1/quote", "What each urgency would buy now", jobs.Needs, list[advice.QuoteLine])
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 
 from tycoon_core.messages.accounts import Member, Request
+from tycoon_core.messages.teams import Rights, Team
 from tycoon_core.money import MAX_CREDITS, MICROS
 from tycoon_core.signing import Signable
 
@@ -51,17 +52,22 @@ class VoucherRequest(Request):
 
 
 class Standing(msgspec.Struct):
+    """`extra_micros` is the hourly income that it gets for now beyond its own, from idle teammates."""
+
     balance_micros: int
     available_micros: int
     income_micros: int
+    extra_micros: int = 0
 
 
 class Directory(msgspec.Struct):
-    """Everyone's key and standing. `version` changes when a member does."""
+    """Everyone's key, standing and rights in teams. `version` changes when a member, team or right does."""
 
     version: int
     members: list[Member]
     standings: dict[str, Standing]
+    teams: list[Team] = []
+    rights: dict[str, Rights] = {}
 
 
 class DirectoryQuery(Request):

@@ -1,0 +1,1 @@
+"""Replays job traces through the market and through other schedulers, and compares them."""
