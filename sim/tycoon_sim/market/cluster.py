@@ -1,0 +1,192 @@
+"""A whole cluster in simulated time, which steps from one event to the next.
+
+Each step ends with a round, in which hosts charge and report and the broker reads balances. A live cluster
+has one every two seconds. Here the next comes when a balance or a pace may have drifted too far.
+"""
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable
+
+from tycoon_core.errors import InvalidInput
+from tycoon_core.market import Urgency
+from tycoon_core.messages import link
+from tycoon_core.messages.jobs import BidRequest, JobSpec
+from tycoon_core.money import HOUR_S
+from tycoon_sim.market.accounts import Account, Bank
+from tycoon_sim.market.broker import Broker, Specs
+from tycoon_sim.market.hosts import Run, SimulatedHost
+from tycoon_sim.model import Job, Workload
+
+_EPOCH_S = 86400
+"""To the broker, a time of 0 means never."""
+_SHORTEST_STEP_S = 2
+_LONGEST_STEP_S = 2 * HOUR_S
+_BALANCE_DRIFT = 0.02
+_PACE_DRIFT = 0.2
+_DONE_S = 1e-6
+_STALLED_S = 365 * 86400
+
+
+class Cluster:
+    """`step` scales the time between rounds, to see how much the results owe to it."""
+
+    def __init__(self, workload: Workload, step: float = 1.0) -> None:
+        self.now = 0.0
+        self.rounds = 0
+        self.bank, self.specs = Bank(), Specs(workload.hosts)
+        self.accounts = {
+            user: self.bank.open(workload.weights.get(user, 1), self._clock())
+            for user in dict.fromkeys(job.user for job in workload.jobs)
+        }
+        self._step = step
+        self._broker = Broker(lambda name: self.bank.accounts[name].standing, self._clock)
+        self._runs: dict[int, Run] = {}
+        self._active: dict[Account, None] = {}
+        self._arrears: dict[str, int] = {}
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._read_at = self._worked_at = 0.0
+        self._steady_s = math.inf
+        self.hosts = [
+            SimulatedHost(f"host{at}", host, self.specs.models[host.gpu_model], self._runs, self._clock)
+            for at, host in enumerate(workload.hosts)
+        ]
+        for host in self.hosts:
+            self._broker.roster.on_hello(host.name, link.Hello(host.offer, []), host)
+
+    def at(self, time_s: float, act: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (time_s, next(self._order), act))
+
+    def submit(self, job: Job, on_done: Callable[[Run], None], spec: JobSpec | None = None) -> Run:
+        """By default as an honest user would. The job starts no sooner than the caller returns."""
+        account = self.accounts[job.user]
+        if account not in self._active:
+            self._active[account] = None
+            self.bank.read(account, self._clock())
+        account.jobs += 1
+        run = Run(account, job, job.run_s, on_done)
+        run.id = self._broker.dispatcher.on_submit(account.name, spec or self.specs.of(job))
+        self._runs[run.id] = run
+        return run
+
+    def rebid(self, run: Run, urgency: Urgency) -> None:
+        self._broker.dispatcher.on_bid(self._broker.records.live[run.id], BidRequest(urgency=urgency))
+
+    def employ(self, run: Run, job: Job, on_done: Callable[[Run], None]) -> None:
+        """Give work to a job that lingers."""
+        assert run.host
+        run.work, run.left_s, run.on_done, run.start_s = job, job.run_s, on_done, self.now
+        run.host.stale = True
+
+    def end(self, run: Run) -> None:
+        if run.host:
+            run.host.charge(run, self.bank)
+            run.host.remove(run)
+        else:
+            self._broker.dispatcher.on_cancel(self._broker.records.live[run.id])
+        del self._runs[run.id]
+        run.account.jobs -= 1
+
+    def run(self) -> None:
+        """Until there is no job and no timer left."""
+        while self._runs or self._timers:
+            self._advance(self._next_event())
+            self._end_work()
+            self._read_balances()
+            while self._timers and self._timers[0][0] <= self.now:
+                heapq.heappop(self._timers)[2]()
+            self._settle()
+
+    def _clock(self) -> float:
+        return _EPOCH_S + self.now
+
+    def _next_event(self) -> float:
+        soonest = self._timers[0][0] if self._timers else math.inf
+        if not self._runs:
+            return soonest
+        steady_s = min(account.steady_s(_BALANCE_DRIFT * self._step) for account in self._active)
+        step_s = max(_SHORTEST_STEP_S, min(steady_s, self._steady_s, _LONGEST_STEP_S * self._step))
+        ends = [run.left_s / run.speed for host in self.hosts for run in host.runs.values() if run.speed]
+        if ends or self._timers or self._arrears:
+            self._worked_at = self.now
+        elif self.now - self._worked_at > _STALLED_S:
+            raise InvalidInput(
+                f"{len(self._runs):,} jobs can never start in the market.",
+                "Give every user a weight above 0.",
+            )
+        return min(soonest, self.now + min(step_s, min(ends, default=math.inf)))
+
+    def _advance(self, until: float) -> None:
+        seconds, self.now = max(0.0, until - self.now), max(until, self.now)
+        for host in self.hosts:
+            host.advance(seconds)
+        if (
+            self._broker.life.watched
+            or self._broker.records.going_prices != type(self._broker.records.going_prices)()
+        ):
+            self._broker.tick(seconds)
+
+    def _end_work(self) -> None:
+        done = [r for host in self.hosts for r in host.runs.values() if r.left_s <= _DONE_S and r.work]
+        for run in done:
+            assert run.host
+            if run.lingers:
+                run.work, run.host.stale = None, True
+                run.host.charge(run, self.bank)
+            else:
+                self.end(run)
+            run.on_done(run)
+
+    def _read_balances(self) -> None:
+        now, broker = self._clock(), self._broker
+        self.rounds += 1
+        for host in self.hosts:
+            for run in host.runs.values():
+                host.charge(run, self.bank)
+                host.unreported[run] = None
+        for account in list(self._active):
+            self.bank.read(account, now)
+            if not (account.jobs or account.arrears_micros):
+                del self._active[account]
+        arrears = {account.name: account.arrears_micros for account in self._active if account.arrears_micros}
+        if arrears != self._arrears:
+            self._arrears = arrears
+            broker.roster.on_condition(self.hosts[0].name, link.Condition(arrears_micros=arrears))
+        self._report()
+        broker.dispatcher.on_standings()
+
+    def _report(self) -> None:
+        for host in self.hosts:
+            if host.unreported:
+                self._broker.roster.on_reports(host.name, host.reports())
+
+    def _settle(self) -> None:
+        """Let hosts and broker answer each other until neither has more to say."""
+        while True:
+            self._broker.store.sync()
+            if self._broker.life.watched:
+                self._broker.tick(0)
+            self._fund()
+            if not any(host.stale for host in self.hosts):
+                return
+            for host in self.hosts:
+                if host.stale:
+                    host.clear()
+            self._report()
+
+    def _fund(self) -> None:
+        bids, rents = defaultdict[Account, float](float), defaultdict[Account, float](float)
+        for host in self.hosts:
+            for run in host.runs.values():
+                bids[run.account] += run.bid_micros
+                rents[run.account] += run.status.rent_micros
+                if math.isnan(run.start_s):
+                    run.start_s = self.now
+        for account, rate in bids.items():
+            if (part := account.cover(rate, rents[account])) != account.funded:
+                account.funded = part
+                for host in self.hosts:
+                    host.stale |= any(run.account is account for run in host.runs.values())
