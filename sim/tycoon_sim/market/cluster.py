@@ -72,16 +72,20 @@ class Cluster:
         self._runs[run.id] = run
         return run
 
+    def balance_micros(self, user: str) -> int:
+        return self.bank.ledger.standing(self.accounts[user].name, self._clock()).balance_micros
+
     def rebid(self, run: Run, urgency: Urgency) -> None:
         self._broker.dispatcher.on_bid(self._broker.records.live[run.id], BidRequest(urgency=urgency))
 
-    def employ(self, run: Run, job: Job, on_done: Callable[[Run], None]) -> None:
+    def employ(self, run: Run, job: Job) -> None:
         """Give work to a job that lingers."""
         assert run.host
-        run.work, run.left_s, run.on_done, run.start_s = job, job.run_s, on_done, self.now
+        run.work, run.left_s, run.start_s = job, job.run_s, self.now
         run.host.stale = True
 
     def end(self, run: Run) -> None:
+        self._broker.store.sync()
         if run.host:
             run.host.charge(run, self.bank)
             run.host.remove(run)

@@ -44,11 +44,11 @@ class Run:
 
 class SimulatedHost:
     def __init__(
-        self, name: str, host: Host, model: str, runs: dict[int, Run], clock: Callable[[], float]
+        self, name: str, host: Host, label: str, runs: dict[int, Run], clock: Callable[[], float]
     ) -> None:
-        self.name, self.cores = name, host.cores
-        cards = [CardOffer(f"{name}-{at}", at, model, CARD_BYTES) for at in range(host.gpus)]
-        labels = {MODEL_LABEL: model} if cards else {}
+        self.name, self.model = name, host
+        cards = [CardOffer(f"{name}-{at}", at, label, CARD_BYTES) for at in range(host.gpus)]
+        labels = {MODEL_LABEL: label} if cards else {}
         self.offer = link.Offer("", "", "simulated", host.cores, host.mem_bytes, {}, labels, cards=cards)
         self.runs: dict[int, Run] = {}
         """By job."""
@@ -62,25 +62,23 @@ class SimulatedHost:
         self._submitted, self._clock = runs, clock
 
     def send(self, message: msgspec.Struct) -> None:
-        if isinstance(message, link.Amend):
-            if not (run := self.runs.get(message.id)):
+        """Without arrays or retries, an attempt's key is its job's id."""
+        match message:
+            case link.Amend() if run := self.runs.get(message.id):
+                terms = run.terms
+                terms.bid, terms.pace_micros = message.bid, message.pace_micros
+                terms.steered_micros, terms.portion = message.steered_micros, message.portion
+            case link.Assign():
+                run = self.runs[message.terms.id] = self._submitted[message.terms.id]
+                run.terms = terms = message.terms
+                run.host, run.status = self, link.Status(state="running", started_at=self._clock())
+                run.tally = Tally() if terms.mem_bytes or terms.cards else None
+            case link.Rent() if run := self.runs.get(message.key):
+                terms, run.status.rent_micros = run.terms, message.rate_micros
+            case link.Amend() | link.Rent() | link.Forget():
                 return
-            terms = run.terms
-            drift = abs(math.log((message.pace_micros + 1) / (terms.pace_micros + 1)))
-            self.pace_drift = max(self.pace_drift, drift)
-            terms.bid, terms.pace_micros = message.bid, message.pace_micros
-            terms.steered_micros, terms.portion = message.steered_micros, message.portion
-        elif isinstance(message, link.Assign):
-            run = self.runs[message.terms.id] = self._submitted[message.terms.id]
-            run.terms = terms = message.terms
-            run.host, run.status = self, link.Status(state="running", started_at=self._clock())
-            run.tally = Tally() if terms.mem_bytes or terms.cards else None
-        elif isinstance(message, link.Rent):
-            terms = (run := self.runs[message.key]).terms
-            run.status.rent_micros = message.rate_micros
-        else:
-            assert isinstance(message, link.Forget), f"{message} is not simulated"
-            return
+            case _:
+                raise AssertionError(f"{message} is not simulated")
         run.bid_micros, self.stale = terms.rate_micros * terms.portion, True
 
     def close(self) -> None:
@@ -90,7 +88,7 @@ class SimulatedHost:
         runs, self.stale = list(self.runs.values()), False
         bids = [run.bid_micros * run.account.funded for run in runs]
         wanted = [run.work.cpus if run.work else 0.0 for run in runs]
-        self.price_micros, shares = price, _ = market.clear(self.cores, bids, wanted)
+        self.price_micros, shares = price, _ = market.clear(self.model.cores, bids, wanted)
         cards = _clear_cards(runs, bids) if self.offer.cards else {}
         for run, bid, want, cores in zip(runs, bids, wanted, shares, strict=True):
             status, (card_price, card_share) = run.status, cards.get(run, (0.0, 1.0))
