@@ -16,7 +16,7 @@ from tycoon_sim.traces.trace import Skipped, Trace, Unusable, peak, sift
 URGENCY_PERCENTS = (50, 35, 12, 3)
 DRAWN_USERS = 30
 MIN_LOAD, MAX_LOAD = 0.01, 10
-_PART_OF_PEAK = 0.75
+_PART_OF_PEAK = 0.5
 """Unless told otherwise, a list of nodes is cut to this part of the most that the jobs wanted at once."""
 
 
@@ -130,7 +130,7 @@ def _in_proportion(hosts: Sequence[Host]) -> list[Host]:
 
 
 def _hosts_for(hosts: Sequence[Host], jobs: Sequence[Job], load: float | None) -> int:
-    """The fewest that bring the offered load down to `load`, or else that meet most of the peak."""
+    """The fewest that bring the offered load down to `load`, or else that meet a part of the peak."""
     if len(hosts) == 1:
         return 1
     if load is None:

@@ -152,7 +152,7 @@ class Engine:
     ) -> tuple[int, list[int]] | None:
         """The best job that may start before `head`, and the hosts where it may."""
         rules, jobs = self._rules, self._jobs
-        firsts: dict[object, tuple[Rank, int, list[int]]] = {}
+        firsts: dict[str, tuple[Rank, int, list[int]]] = {}
         for shape in shapes:
             lines = [line[0] for line in self._waiting.shapes.get(shape, {}).values()]
             if not lines or not (hosts := self._admitting(shape)):
@@ -166,11 +166,6 @@ class Engine:
             for index in lines:
                 job = jobs[index]
                 if allowed := hosts if lasting is hosts or self._ends_by(job, reserved.at_s) else lasting:
-                    party = index if rules.holds_cores else rules.party(job)
-                    option = rules.order(index), index, allowed
+                    party, option = rules.party(job), (rules.order(index), index, allowed)
                     firsts[party] = min(firsts.get(party, option), option)
-        return min(
-            (option[1:] for option in firsts.values()),
-            key=lambda option: rules.backfill_rank(option[0], self._guesses.expected_s(jobs[option[0]])),
-            default=None,
-        )
+        return min((first[1:] for first in firsts.values()), key=lambda job: rules.rank(job[0]), default=None)

@@ -45,9 +45,6 @@ class Rules:
         """Among the first jobs of the parties."""
         return (index,)
 
-    def backfill_rank(self, index: int, expected_s: float) -> Rank:
-        return self.rank(index)
-
     def allot(self, cores: float, parties: Mapping[str, Claimant]) -> Sequence[float]:
         """Each party's cores, on a host that has too few for all."""
         return [min(cores, party.wanted) for party in parties.values()]
@@ -58,9 +55,6 @@ class Rules:
 
 class Fifo(Rules):
     holds_cores = True
-
-    def backfill_rank(self, index: int, expected_s: float) -> Rank:
-        return expected_s, index
 
 
 class FreePriorities(Rules):

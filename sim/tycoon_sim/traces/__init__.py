@@ -15,7 +15,7 @@ def read(
     path: str | PathLike[str], nodes: str | PathLike[str] | None = None, pool: Pool | None = None
 ) -> Trace:
     """`nodes` goes with a list of pods, and `pool` with the other formats."""
-    path, pool = Path(path), pool or Pool()
+    path, pool = Path(path), (pool or Pool()).checked()
     lines = text.read_lines(path)
     if pods := text.find_table(path.name, lines, alibaba.POD_COLUMNS):
         if pool != Pool():

@@ -6,8 +6,8 @@ from pathlib import Path
 from tycoon_core.errors import InvalidInput
 from tycoon_sim.model import Host, Job
 from tycoon_sim.traces import text
-from tycoon_sim.traces.text import MAX_CORES, MAX_GPUS, MAX_MEM_BYTES, MAX_MOMENT_S, Cells, Table
-from tycoon_sim.traces.trace import Trace, Unusable
+from tycoon_sim.traces.text import MAX_MOMENT_S, Cells, Table
+from tycoon_sim.traces.trace import MAX_CORES, MAX_GPUS, MAX_MEM_BYTES, Trace, Unusable
 
 POD_COLUMNS = (
     "cpu_milli",

@@ -3,10 +3,12 @@
 import math
 import random
 
-from tycoon_core.market import BYTES_PER_CORE
-from tycoon_sim.model import Host, Job
-from tycoon_sim.traces.trace import Trace
+from tycoon_core.errors import InvalidInput
+from tycoon_sim.model import Job
+from tycoon_sim.traces.trace import Pool, Trace, pooled
 
+MAX_JOBS = 200_000
+_JOBS = 3000
 _CORES = 128
 _USERS = 40
 _LOAD = 0.9
@@ -20,12 +22,15 @@ def user_weights(count: int) -> list[float]:
     return [1 / rank for rank in range(1, count + 1)]
 
 
-def generate(seed: int = 1, count: int = 3000) -> Trace:
+def generate(seed: int = 1, count: int | None = None, pool: Pool | None = None) -> Trace:
+    """The jobs are the same whatever the `pool`, and hold no memory or cards."""
+    if count is not None and count > MAX_JOBS:
+        raise InvalidInput(f"At most {MAX_JOBS:,} jobs can be generated.")
     draw = random.Random(f"trace {seed}")
     usual_log_s = [draw.gauss(math.log(1500), 1) for _ in range(_USERS)]
     bursts: list[list[Job]] = []
-    left = count
-    while left:
+    left = count or _JOBS
+    while left > 0:
         [user] = draw.choices(range(_USERS), user_weights(_USERS))
         [cpus] = draw.choices([*_WIDTHS], [*_WIDTHS.values()])
         log_s = draw.gauss(usual_log_s[user], 1.5)
@@ -44,6 +49,7 @@ def generate(seed: int = 1, count: int = 3000) -> Trace:
     for hour, burst in zip(starts, bursts, strict=True):
         start_s = 3600 * hour + draw.randrange(3600)
         jobs += (job._replace(submit_s=start_s + job.submit_s) for job in burst)
-    host = Host("pool", _CORES, _CORES * BYTES_PER_CORE)
+    pool = (pool or Pool()).checked()
+    host, _ = pooled(pool._replace(cores=pool.cores or _CORES), [])
     notes = [f"The jobs are made up, from seed {seed}. Name a trace to replay real ones."]
     return Trace("generated", "generated", [host], dict(enumerate(jobs, 1)), notes=notes)

@@ -7,16 +7,8 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.units import parse_duration, parse_size
 from tycoon_sim.model import Job
 from tycoon_sim.traces import text
-from tycoon_sim.traces.text import (
-    MAX_CORES,
-    MAX_DURATION_S,
-    MAX_GPUS,
-    MAX_MEM_BYTES,
-    MAX_MOMENT_S,
-    Cells,
-    Table,
-)
-from tycoon_sim.traces.trace import Pool, Trace, Unusable, pooled
+from tycoon_sim.traces.text import MAX_DURATION_S, MAX_MOMENT_S, Cells, Table
+from tycoon_sim.traces.trace import MAX_CORES, MAX_GPUS, MAX_MEM_BYTES, Pool, Trace, Unusable, pooled
 
 COMMAND = (
     "sacct --allusers --allocations --parsable2 --starttime now-90days "

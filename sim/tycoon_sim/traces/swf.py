@@ -7,8 +7,8 @@ from itertools import dropwhile, islice
 from tycoon_core.errors import InvalidInput
 from tycoon_sim.model import Job
 from tycoon_sim.traces import text
-from tycoon_sim.traces.text import MAX_CORES, MAX_DURATION_S, MAX_MOMENT_S, Line
-from tycoon_sim.traces.trace import Pool, Trace, Unusable, pooled, sift
+from tycoon_sim.traces.text import MAX_DURATION_S, MAX_MOMENT_S, Line
+from tycoon_sim.traces.trace import MAX_CORES, Pool, Trace, Unusable, pooled, sift
 
 _FIELDS = 18
 _FIELD = re.compile(r'[^\s,;|"]+')

@@ -16,9 +16,6 @@ MAX_LINES = 2_000_000
 MAX_LINE_CHARS = 100_000
 MAX_DURATION_S = 10 * 365 * 86400
 MAX_MOMENT_S = 2**32
-MAX_CORES = 10_000_000
-MAX_MEM_BYTES = 1 << 56
-MAX_GPUS = 100_000
 HEAD_LINES = 200
 """A header, or the first job, must come within this many lines that are not blank or a comment."""
 

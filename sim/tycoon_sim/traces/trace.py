@@ -10,6 +10,9 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.market import BYTES_PER_CORE
 from tycoon_sim.model import Host, Job
 
+MAX_CORES = 10_000_000
+MAX_MEM_BYTES = 1 << 56
+MAX_GPUS = 100_000
 _LINES_NAMED = 5
 Row = TypeVar("Row")
 Item = TypeVar("Item")
@@ -55,6 +58,13 @@ class Pool(NamedTuple):
     cores: int | None = None
     mem_bytes: int | None = None
     gpus: int | None = None
+
+    def checked(self) -> "Pool":
+        ranges = ("cores", 1, MAX_CORES), ("bytes of memory", 1, MAX_MEM_BYTES), ("GPUs", 0, MAX_GPUS)
+        for given, (what, least, most) in zip(self, ranges, strict=True):
+            if given is not None and not least <= given <= most:
+                raise InvalidInput(f"The cluster must have between {least} and {most:,} {what}.")
+        return self
 
 
 def sift(
