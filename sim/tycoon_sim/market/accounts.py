@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from tycoon_bank.ledger import DEFAULT_INCOME_MICROS, TREASURY, Ledger
+from tycoon_bank.ledger import TREASURY, Ledger
 from tycoon_core.messages.accounts import NewAccount
 from tycoon_core.messages.settlement import Standing
-from tycoon_core.money import HOUR_S, to_credits
+from tycoon_core.money import HOUR_S, to_micros
 from tycoon_core.signing import Key
 from tycoon_hostagent.floor import TICK_S
 
@@ -54,12 +54,15 @@ class Bank:
         self.ledger = Ledger({}, {}, {})
         self.accounts: dict[str, Account] = {}
         self._key = Key.generate().public
+        self.ledger.open_account(NewAccount(name="usual", public_key=self._key), 0)
+        self._usual_income = self.ledger.info("usual", 0).income
 
     def open(self, weight: float, now: float) -> Account:
         """Accounts are numbered, since a trace's user names need not be valid ones."""
-        name, income = f"user{len(self.accounts)}", to_credits(DEFAULT_INCOME_MICROS * weight)
+        name, income = f"user{len(self.accounts)}", self._usual_income * weight
         self.ledger.open_account(NewAccount(name=name, public_key=self._key, income=income), now)
-        standing, cap = self.ledger.standing(name, now), self.ledger.accounts[name].cap_micros
+        standing = self.ledger.standing(name, now)
+        cap = to_micros(self.ledger.info(name, now).savings_cap, "savings cap")
         self.accounts[name] = Account(name, standing, cap, standing.balance_micros)
         return self.accounts[name]
 
@@ -78,6 +81,7 @@ class Bank:
     def read(self, account: Account, now: float) -> None:
         if account.arrears_micros:
             self.charge(account, 0, 0, now)
-        self.ledger.pay_income(account.name, now)
-        self.ledger.entries.clear()
         account.standing, account.moved_micros = self.ledger.standing(account.name, now), 0.0
+        if account.standing.balance_micros >= account.cap_micros:
+            self.ledger.pay_income(account.name, now)
+        self.ledger.entries.clear()
