@@ -90,6 +90,7 @@ class Host:
                 state="running", started_at=self.started[key], spent_micros=self.spent[key], funded_micros=bid
             )
             status.wanted_cores, status.paid_cores, status.measured_cores = terms.cpus, cores, cores
+            status.paying_micros = price * cores
             reports.append(link.Report(key, terms.bid, status))
         return link.Reports(price, reports)
 

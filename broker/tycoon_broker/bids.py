@@ -4,8 +4,9 @@ The bids of a job's tasks never add up to more than the job's, nor their allowan
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import starmap
 from typing import Protocol
 
 import msgspec
@@ -14,9 +15,10 @@ from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import Books, HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.matching import Matcher
+from tycoon_broker.paces import Appetite, Paces, purchase
+from tycoon_broker.placement import Ask
 from tycoon_broker.records import Records
 from tycoon_broker.rents import Application, Standings
-from tycoon_core.market import job_size
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.advice import Outlook
@@ -26,6 +28,7 @@ from tycoon_core.money import MAX_CREDITS, MICROS
 
 _STEP = 0.02
 """A smaller change of a bid is not worth a message."""
+_FEW_SHARERS = 8
 _NOBODY = Member("", "user", b"")
 
 
@@ -49,6 +52,7 @@ class Bids:
         self._links = links
         self.standing = standing
         self.standings = Standings(books, records.going_prices)
+        self.paces = Paces(books, standing, records.habits)
         self._steered: dict[int, LiveJob] = {}
 
     def width(self, job: LiveJob) -> int:
@@ -59,12 +63,29 @@ class Bids:
             tasks, job.record.terms.cpus, self._matcher.matches(job.shape).total_cores
         )
 
-    def pace(self, job: LiveJob) -> int:
-        """An array's size is all the cores that it could use at once."""
+    def appetite(self, job: LiveJob) -> Appetite:
         terms = job.record.terms
-        return pacing.pace_micros(
-            self.standing(terms.owner), job_size(terms.cpus, terms.mem_bytes, terms.gpus) * self.width(job)
-        )
+        left_s, tasks = terms.time_s, max(1, job.tasks.unfinished) if job.is_array else 1
+        if left_s and job.attempts and (job.is_gang or not job.is_array):
+            left_s = abs(left_s - next(iter(job.attempts.values())).status.work_s) or 1
+        return Appetite(terms.owner, terms.bid.urgency, job.shape, self.width(job), tasks, left_s, job.id)
+
+    def pace(self, job: LiveJob) -> int:
+        return self.paces.of(self.appetite(job))
+
+    def task_size(self, job: LiveJob) -> float:
+        """What a task's bid is divided by in the queue for holds."""
+        if job.record.terms.bid.urgency is None:
+            return job.shape.size
+        return self.paces.units(wants := self.appetite(job)) / wants.width
+
+    def note(self, job: LiveJob) -> Appetite:
+        """Count a job that is at a host among those that share its account's bid."""
+        wants, busy = self.appetite(job), 1.0
+        if not job.is_array and (status := job.attempts[0].status).state == "running":
+            busy = status.wanted_cores / wants.shape.cpus
+        self.paces.note(wants, busy)
+        return wants
 
     def is_solvent(self, job: LiveJob) -> bool:
         terms = job.record.terms
@@ -77,7 +98,7 @@ class Bids:
         tasks, available = self._reachable(job)
         return available / portions.sharers(sum(tasks.values()) + 1)
 
-    def next_bid(self, job_id: int) -> float | None:
+    def next_ask(self, job_id: int) -> Ask | None:
         """What the job's next task could pay, or None if it may not start one."""
         job = self._records.live[job_id]
         if job.throttled:
@@ -86,7 +107,11 @@ class Bids:
         if not job.attempts:
             terms.pace_micros = self.pace(job)
         counted, refusal = self.weigh(job)
-        return None if refusal else counted * self.next_portion(job) * bool(job.unallowed_micros)
+        return None if refusal else self.ask(job, counted)
+
+    def ask(self, job: LiveJob, counted_micros: float) -> Ask:
+        micros = counted_micros * self.next_portion(job) * bool(job.unallowed_micros)
+        return Ask(micros, micros / self.task_size(job) if job.shape.holds else None)
 
     def weigh(self, job: LiveJob) -> tuple[float, str | None]:
         """What the whole job's bid counts for in the queue, and the reason if it may not begin a hold."""
@@ -106,11 +131,32 @@ class Bids:
         )
         return self.standings.weigh(ask, standing)
 
+    def repace_all(self, placed: Iterable[LiveJob], now: float) -> None:
+        appetites = {job: self.note(job) for job in placed}
+        self.paces.habits.observe(filter(None, starmap(purchase, appetites.items())), now)
+        self.paces.unsettled.clear()
+        for job, wants in appetites.items():
+            self._set_pace(job, self.paces.of(wants), prices_moved=True)
+
+    def repace_sharers(self) -> None:
+        """Those that share a bid with a job that has come or gone. Of many, none is moved much by one."""
+        for job_ids in self.paces.take_unsettled():
+            for job_id in sorted(job_ids) if len(job_ids) <= _FEW_SHARERS else ():
+                self.repace(self._records.live[job_id])
+
     def repace(self, job: LiveJob, *, prices_moved: bool = False) -> None:
         """Bring the job's pace and portions up to date, and tell the hosts for which that changes a bid."""
-        terms, pace = job.record.terms, self.pace(job)
+        wants = self.note(job) if job.attempts else self.appetite(job)
+        self._set_pace(job, self.paces.of(wants), prices_moved)
+
+    def _set_pace(self, job: LiveJob, pace: int, prices_moved: bool) -> None:
+        terms = job.record.terms
         if paced := _differs(pace, terms.pace_micros):
-            terms.pace_micros = pace
+            before, terms.pace_micros = terms.rate_micros, pace
+            if before and job.attempts and not job.is_array:  # The next placement may come before its report.
+                book, key = self._books.hosts[job.attempts[0].host], job.attempts[0].key
+                micros = book.stakes[key].bid_micros * terms.rate_micros / before
+                self._books.put(book, key, book.stakes[key]._replace(bid_micros=micros))
         moved = self._divide(job, prices_moved) if job.is_array else {}
         for host, portion in moved.items():
             job.hosts[host].portion = portion

@@ -66,6 +66,7 @@ class HostBook:
         """When the room for holds last changed."""
         self.card_states: dict[str, CardState] = {}
         self.arrears_micros: dict[str, int] = {}
+        self.lacking_bytes = 0
         self.ghosts: set[int] = set()
         """Attempts that the broker has given up, and that the host has yet to stop."""
         self.memo: dict[Hashable, Any] = {}
@@ -90,6 +91,10 @@ class HostBook:
     @property
     def open(self) -> bool:
         return self.up and not self.rules.draining
+
+    @property
+    def off_sale(self) -> object:
+        return self.lacking_bytes, [card.uuid for card in self.offer.cards if not self.sells(card.uuid)]
 
     def sells(self, card: str) -> bool:
         """Nobody can be given a card that has failed, or that a program outside Tycoon uses."""
@@ -121,10 +126,16 @@ class Books:
     def __init__(self) -> None:
         self.hosts: dict[str, HostBook] = {}
         self.clock = self.holds_clock = 0
+        self.cores = self.mem_bytes = self.gpus = 0
+        """Of all hosts, whether or not they are up."""
         self.arrears: Counter[str] = Counter()
         self.crowds: Counter[tuple[Family, str | None]] = Counter()
         self._changed: OrderedDict[str, int] = OrderedDict()
         self._equipped: OrderedDict[str, int] = OrderedDict()
+
+    @property
+    def size(self) -> float:
+        return market.job_size(self.cores, None, self.gpus)
 
     @property
     def urls(self) -> dict[str, str]:
@@ -148,6 +159,7 @@ class Books:
                 return book
         else:
             before, book = None, self.hosts.setdefault(name, HostBook(name, offer, rules))
+            self._count_all(book, 1)
         self._touch(book, eased=True, holds=True)
         if before != book.capabilities:
             self._log_equipment(book)
@@ -161,9 +173,10 @@ class Books:
         self.arrears -= Counter(book.arrears_micros)
         self.arrears += Counter(condition.arrears_micros)
         book.arrears_micros = condition.arrears_micros
-        before = [book.sells(card.uuid) for card in book.offer.cards]
+        before = book.off_sale
         book.card_states = {state.uuid: state for state in condition.cards}
-        if before != [book.sells(card.uuid) for card in book.offer.cards]:
+        book.lacking_bytes = condition.lacking_bytes
+        if before != book.off_sale:
             self._touch(book, eased=True, holds=True)
 
     def set_ghosts(self, book: HostBook, ghosts: set[int]) -> None:
@@ -174,6 +187,7 @@ class Books:
     def drop(self, book: HostBook) -> None:
         self.set_condition(book, Condition())
         self.set_up(book, False)
+        self._count_all(book, -1)
         del self.hosts[book.name]
         self._log_equipment(book)
 
@@ -214,6 +228,9 @@ class Books:
         self._equipped[book.name] = book.renewed_at = self.clock
 
     def _count_all(self, book: HostBook, step: int) -> None:
+        self.cores += book.offer.cores * step
+        self.mem_bytes += book.offer.mem_bytes * step
+        self.gpus += len(book.offer.cards) * step
         for stake in book.stakes.values():
             self._count(book, stake, step)
 

@@ -120,11 +120,13 @@ class Dispatcher:
             terms.budget_micros = micros
         if request.changes_bid:
             terms.bid = link.make_bid(request, now, terms.bid)
+            self._bids.repace(job)
         self._bids.follow_goal(job, now)
         # A plain job's host keeps and reports bids itself, so saving can wait for its answer.
         if job.is_array or not (job.attempts and request.is_plain):
             self._renew(job)
         self._bids.amend_all(job)
+        self._bids.repace_sharers()
 
     def on_bid_answered(self, job: LiveJob) -> None:
         """The hosts have confirmed the bid, or failed to."""
@@ -176,8 +178,7 @@ class Dispatcher:
         return job.id
 
     def on_standings(self) -> None:
-        for job in self._life.placed.values():
-            self._bids.repace(job, prices_moved=True)
+        self._bids.repace_all(self._life.placed.values(), self._life.clock())
         self._life.schedule()
 
     def on_tick(self) -> None:

@@ -61,6 +61,8 @@ class _Explainer:
             self._waiting()
         if info.goal:
             self._goal(outlook)
+        if job.record.terms.bid.urgency and self._answer.bid:
+            self._pace()
         if info.reason == "budget_spent":
             if job.shape.holds:
                 self._say(
@@ -186,8 +188,7 @@ class _Explainer:
                 f"Job{'s' * (len(survey.ahead) > 1)} "
                 f"{format_ids(each.job for each in survey.ahead)} must start first."
             )
-            unit_micros = first.bid_micros / first.group.kind.shape.size
-            self._advise(unit_micros * job.shape.size / portion, "put it first in line")
+            self._advise((first.ask.unit_micros or 0) * job.shape.size / portion, "put it first in line")
         elif self._life.queue.waits_for_room(job.id):
             self._say(
                 "It is first in line. Holders pay its bid as rent, "
@@ -231,10 +232,12 @@ class _Explainer:
             return
         step = 10 ** max(0, math.floor(math.log10(micros)) - 2)
         micros = math.ceil(micros / step) * step
-        pace, answer = self._life.bids.pace(self._job), self._answer
+        bids, answer = self._life.bids, self._answer
+        wants = bids.appetite(self._job)
+        paces = {level: bids.paces.of(wants._replace(urgency=level)) for level in URGENCIES}
         answer.bid = micros / MICROS
         answer.urgency = next(
-            (level for level in URGENCIES if urgency_rate(pace, level) >= least_micros), None
+            (level for level, pace in paces.items() if urgency_rate(pace, level) >= least_micros), None
         )
         level = f", as would the urgency {answer.urgency}" if answer.urgency else ""
         rate = f"{answer.bid:f}".rstrip("0").rstrip(".")
@@ -242,6 +245,20 @@ class _Explainer:
         self._say(f"A bid of {format_credits(answer.bid)} credits/h would {effect}{level}{command}")
         if self._life.bids.standing(self._info.owner).balance_micros < micros / 60:
             self._say("Its account could not pay that for a minute.")
+
+    def _pace(self) -> None:
+        paces, size = self._life.bids.paces, self._life.books.size
+        wants = self._life.bids.appetite(self._job)
+        if paces.units(wants) < paces.units(wants._replace(urgency=None)) * _NOTICEABLE:
+            self._say(f"It shares one bid with its account's other {wants.urgency} jobs.")
+        if (kept := paces.habits.for_urgency(wants.owner, size)) < _NOTICEABLE:
+            self._say(
+                f"Its account has lately claimed more than normal urgency, so it bids {kept:.0%} as much."
+            )
+        if (kept := paces.habits.for_length(wants.owner, wants.work, size)) < _NOTICEABLE:
+            self._say(
+                f"It is longer than its account's usual job, or has no --time, so it bids {kept:.0%} as much."
+            )
 
     def _goal(self, outlook: Outlook) -> None:
         info, goal = self._info, self._info.goal

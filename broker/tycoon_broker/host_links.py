@@ -26,6 +26,7 @@ from tycoon_core.service.web import Call
 
 _TICK_S = 0.5
 _CLOCK_TICKS = 20
+_SAVE_TICKS = 120
 
 
 class HostLinks:
@@ -107,6 +108,8 @@ class HostLinks:
                 self._broadcast(addresses)
             if not tick % _CLOCK_TICKS:
                 self._broadcast(link.Clock(self._session.now()))
+            if not tick % _SAVE_TICKS:
+                self._life.records.save_averages()
 
     def _is_member(self, host: str) -> bool:
         member = self._directory.members.get(tokens.host_principal(host))

@@ -8,7 +8,6 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core.messages import link
 
 _STEP = 0.02
-_SAVE_EVERY_S = 60
 _LONGEST_TICK_S = 10
 """A clock that jumps must not wipe out the going prices."""
 
@@ -16,7 +15,7 @@ _LONGEST_TICK_S = 10
 class Landlord:
     def __init__(self, life: Lifecycle) -> None:
         self._life, self._standings = life, life.bids.standings
-        self._ticked_at = self._preempted_at = self._saved_at = life.clock()
+        self._ticked_at = self._preempted_at = life.clock()
         self._kept: tuple[object, dict[int, float]] = (None, {})
 
     def on_tick(self) -> bool:
@@ -26,16 +25,10 @@ class Landlord:
         self._set_rents(holders)
         self._standings.going.observe(holders, min(max(now - self._ticked_at, 0), _LONGEST_TICK_S))
         self._ticked_at = now
-        if abs(now - self._saved_at) > _SAVE_EVERY_S and max(self._going()) >= 1:
-            self._saved_at = now
-            life.records.save_going_prices()
         if not life.queue.waiters or abs(now - self._preempted_at) < preemption.ROUND_S:
             return False
         self._preempted_at = now
         return self._preempt(holders, now)
-
-    def _going(self) -> tuple[float, float]:
-        return self._standings.going.cards_micros, self._standings.going.memory_micros
 
     def _set_rents(self, holders: list[LiveJob]) -> None:
         life, paying = self._life, Counter[str]()
@@ -67,7 +60,7 @@ class Landlord:
                 if attempt.stop_cause or job.record.terms.cancel:
                     stopping[attempt.host].add(attempt.key)
                 elif preemptible and (started_at := attempt.status.started_at):
-                    unit_bid = rate * job.hosts[attempt.host].portion / job.shape.size
+                    unit_bid = rate * job.hosts[attempt.host].portion / life.bids.task_size(job)
                     candidates[attempt.host].append(
                         preemption.Candidate(unit_bid, now - started_at, attempt.key)
                     )

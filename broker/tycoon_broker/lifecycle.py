@@ -40,7 +40,7 @@ def kind_of(job: LiveJob) -> Kind:
         shape,
         bidder=job.id
         if job.is_array or bid.goal
-        else (alike, shape.holds and (terms.time_s, terms.preemptible)),
+        else (alike, terms.time_s, shape.holds and terms.preemptible),
         prefer=plan.prefer,
         family=job.family,
         most_together=parse_spread(plan.spread).most if plan.spread else 0,
@@ -107,7 +107,7 @@ class Lifecycle:
             elif job.record.declined and not (job.attempts or self._has_hosts_left(job)):
                 self.finish(job, endings.declined(job))
         starts = 0
-        for job_id, spots, bid_micros in islice(self.queue.place(self.bids.next_bid), _PASS_STARTS):
+        for job_id, spots, bid_micros in islice(self.queue.place(self.bids.next_ask), _PASS_STARTS):
             job, starts = self.records.live[job_id], starts + 1
             self._start(job, spots, bid_micros)
             changed[job] = None
@@ -115,6 +115,7 @@ class Lifecycle:
             if not job.finished:
                 self.bids.repace(job)
                 self.records.save(job)
+        self.bids.repace_sharers()
         if starts == _PASS_STARTS:
             self.records.store.then(self.schedule)
 
@@ -145,6 +146,7 @@ class Lifecycle:
             self.records.save_tasks(job, position)
             self.records.save_attempt(attempt)
             self.assign(job, attempt)
+        self.bids.note(job)
         if not job.waits_for_host:
             self.queue.discard(job.id)
 
@@ -260,6 +262,7 @@ class Lifecycle:
         if not job.attempts:
             del self.placed[job.id]
             self.watched.pop(job.id, None)
+            self.bids.paces.forget(job.id)
         self.books.remove(self.books.hosts[attempt.host], attempt.key)
         self.records.save_tasks(job, attempt.position)
         self.records.close_attempt(attempt, keep=keep)

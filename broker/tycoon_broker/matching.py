@@ -43,6 +43,10 @@ class Shape(NamedTuple):
     def size(self) -> float:
         return job_size(self.cpus, self.mem_bytes, self.gpus)
 
+    @property
+    def held_size(self) -> float:
+        return job_size(0, self.mem_bytes, self.gpus)
+
     def usable_cores(self, offer: Offer) -> float:
         """The cores that such tasks could use at an empty host, before its memory or its cards ran out."""
         tasks = offer.mem_bytes // self.mem_bytes if self.mem_bytes else math.inf

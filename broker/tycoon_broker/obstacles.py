@@ -21,8 +21,8 @@ class Survey:
 
     def __init__(self, life: Lifecycle, job: LiveJob) -> None:
         self._life, self._kind = life, kind_of(job)
-        self.bid_micros = life.bids.weigh(job)[0] * life.bids.next_portion(job) * bool(job.unallowed_micros)
-        self._claims = life.queue.claims_above(self.bid_micros / self._kind.shape.size, job.id)
+        ask = life.bids.ask(job, life.bids.weigh(job)[0])
+        self.bid_micros, self._claims = ask.bid_micros, life.queue.claims_above(ask, job.id)
         self.asking_micros: dict[str, float] = {}
         found = defaultdict(list)
         for book in life.books.hosts.values():
@@ -37,9 +37,7 @@ class Survey:
         self.ahead = [
             waiter
             for waiter in life.queue.waiters
-            if waiter.job != job.id
-            and waiter.bid_micros / waiter.group.kind.shape.size >= self.bid_micros / self._kind.shape.size
-            and self.suited.keys() & waiter.awaited
+            if waiter.job != job.id and waiter.ask.rank <= ask.rank and self.suited.keys() & waiter.awaited
         ]
         """The waiting jobs that come before this one for the same hosts, best first."""
 
@@ -60,7 +58,8 @@ class Survey:
         shape, causes = self._kind.shape, []
         memory, cards = room_at(book).lacks(shape)
         if memory:
-            causes.append(("mem_held", f"with less than {format_size(shape.mem_bytes or 0)} of memory free"))
+            need = f"with less than {format_size(shape.mem_bytes or 0)} of memory free"
+            causes.append(("mem_held", need + ", and files left in /dev/shm" * bool(book.lacking_bytes)))
         if cards:
             if shape.gpu_mem_bytes:
                 need = f"with {format_size(shape.gpu_mem_bytes)} free on no GPU"

@@ -4,24 +4,28 @@ from tycoon_core.messages.settlement import Standing
 from tycoon_core.money import HOUR_S, MICROS
 
 _DAY_H = 24
-_CORES_PER_INCOME = 10
-"""With a day's income saved, this many cores at normal urgency can bid exactly the income."""
+_UNITS_PER_INCOME = 10
+"""With a day's income saved, this many units at normal urgency can bid exactly the income."""
 _HALVINGS = 12
 """How often the pace halves between a day's income saved and nothing."""
+_DOUBLINGS = 2
+"""Each further day's income doubles it, this often."""
 _SMALLEST_VOUCHER_MICROS = 25 * MICROS
 _LEAST_COVER_S = 60
 
 
-def pace_micros(standing: Standing, cpus: float) -> int:
-    """The hourly bid of a job at normal urgency.
+def pace_micros(standing: Standing, units: float) -> int:
+    """The hourly bid, at normal urgency, of a job that counts for so many units.
 
-    It falls exponentially with the balance, so whoever spends faster than they earn soon bids less,
-    whatever urgency they claim. Savings beyond a day's income raise it only in proportion.
+    It falls exponentially with the balance, so whoever spends faster than they earn soon bids less, whatever
+    urgency they claim. It rises until one unit outbids the income, so whoever is kept short spends all that.
     """
     day_micros = standing.income_micros * _DAY_H
     allowance = max(standing.income_micros, standing.balance_micros / _DAY_H)
-    shortfall = max(0.0, 1 - standing.balance_micros / day_micros) if day_micros else 0.0
-    return round(cpus * allowance / _CORES_PER_INCOME * 2 ** (-_HALVINGS * shortfall))
+    days = standing.balance_micros / day_micros if day_micros else 1.0
+    doublings = min(days - 1, _DOUBLINGS) if days > 1 else _HALVINGS * (days - 1)
+    lent = 1 + standing.extra_micros / (standing.income_micros or 1)
+    return round(units * allowance * lent / _UNITS_PER_INCOME * 2**doublings)
 
 
 def affordable_micros(standing: Standing, rate_micros: int) -> int:

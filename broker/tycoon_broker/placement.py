@@ -18,11 +18,25 @@ _IDLE_GROUPS = 64
 """Groups are kept for a while after their last job, since the next one is often alike."""
 
 
+class Ask(NamedTuple):
+    """What a job's next task or rank bids, and that for each unit of its size if it would hold anything."""
+
+    bid_micros: float
+    unit_micros: float | None = None
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Best first. Rounded, so that equal urgencies tie whatever the sizes, and the older job wins."""
+        if self.unit_micros is None:
+            return True, -self.bid_micros
+        return False, -float(f"{self.unit_micros:.5g}")
+
+
 class Waiter(NamedTuple):
-    """The first job of a group that waits for memory or cards. The bid is that of one task or rank."""
+    """The first job of a group that waits for memory or cards."""
 
     job: int
-    bid_micros: float
+    ask: Ask
     group: Group
     awaited: list[str]
     ready: list[HostBook]
@@ -48,14 +62,13 @@ class Queue:
     def waits_for_room(self, job_id: int) -> bool:
         return any(waiter.group is self._group_of.get(job_id) for waiter in self.waiters)
 
-    def claims_above(self, unit_bid_micros: float, job_id: int) -> defaultdict[str, list[Shape]]:
+    def claims_above(self, ask: Ask, job_id: int) -> defaultdict[str, list[Shape]]:
         """What is set aside, at each host, for the jobs that come before this one."""
         claims = defaultdict(list)
         for waiter in self.waiters:
-            shape = waiter.group.kind.shape
-            if (-_rounded(waiter.bid_micros / shape.size), waiter.job) < (-_rounded(unit_bid_micros), job_id):
+            if (waiter.ask.rank, waiter.job) < (ask.rank, job_id):
                 for name in waiter.awaited:
-                    claims[name].append(shape)
+                    claims[name].append(waiter.group.kind.shape)
         return claims
 
     def put(self, job_id: int, kind: Kind) -> None:
@@ -76,38 +89,31 @@ class Queue:
                 if len(self._idle) > _IDLE_GROUPS:
                     self._idle.popitem(last=False)
 
-    def place(self, bid_of: Callable[[int], float | None]) -> Iterator[tuple[int, list[Spot], float]]:
+    def place(self, ask_of: Callable[[int], Ask | None]) -> Iterator[tuple[int, list[Spot], float]]:
         """Each job that can start, its spots, and the bid at each.
 
         Jobs that hold come first, by their bids for each unit of size; then the rest by bid; then the oldest.
-        `bid_of` gives None for a job that may not start a task now. Before it asks for the next, the caller
+        `ask_of` gives None for a job that may not start a task now. Before it asks for the next, the caller
         puts the job on the hosts' books, and discards it unless it has more tasks.
         """
         self._counts.passes += 1
         self.waiters, claims = [], defaultdict[str, list[Shape]](list)
-        line: list[tuple[bool, float, int, float, Group]] = []
+        line: list[tuple[tuple[bool, float], int, Ask, Group]] = []
 
         def line_up(group: Group) -> None:
-            if group.jobs and (bid := bid_of(job_id := next(iter(group.jobs)))) is not None:
-                shape = group.kind.shape
-                rank = _rounded(bid / shape.size) if shape.holds else bid
-                heapq.heappush(line, (not shape.holds, -rank, job_id, bid, group))
+            if group.jobs and (ask := ask_of(job_id := next(iter(group.jobs)))):
+                heapq.heappush(line, (ask.rank, job_id, ask, group))
 
         for group in self._groups.values():
             line_up(group)
         while line:
-            _, _, job_id, bid, group = heapq.heappop(line)
-            spots, awaited = group.choose(bid, claims)
+            _, job_id, ask, group = heapq.heappop(line)
+            spots, awaited = group.choose(ask.bid_micros, claims)
             if len(spots) == group.kind.nodes:
                 self._counts.placed += len(spots)
-                yield job_id, spots, bid
+                yield job_id, spots, ask.bid_micros
                 line_up(group)
             elif awaited:
-                self.waiters.append(Waiter(job_id, bid, group, awaited, [book for book, _ in spots]))
+                self.waiters.append(Waiter(job_id, ask, group, awaited, [book for book, _ in spots]))
                 for name in awaited:
                     claims[name].append(group.kind.shape)
-
-
-def _rounded(unit_bid_micros: float) -> float:
-    """So that equal urgencies tie whatever the jobs' sizes, and the older job goes first."""
-    return float(f"{unit_bid_micros:.5g}")

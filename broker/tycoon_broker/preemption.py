@@ -129,4 +129,4 @@ class _Round:
 
 
 def _is_outbid(holder: Candidate, waiter: Waiter) -> bool:
-    return holder.unit_bid_micros * _DEAD_ZONE < waiter.bid_micros / waiter.group.kind.shape.size
+    return holder.unit_bid_micros * _DEAD_ZONE < (waiter.ask.unit_micros or 0)

@@ -6,6 +6,8 @@ from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import HostBook
 from tycoon_broker.dispatcher import Dispatcher, make_plan
 from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.paces import Appetite
+from tycoon_broker.placement import Ask
 from tycoon_broker.prospects import least_bid, prospect
 from tycoon_broker.rents import Application
 from tycoon_broker.rooms import room_at
@@ -40,13 +42,18 @@ class _Quoter:
     def line(self, bid: link.Bid) -> QuoteLine:
         needs, shape, nodes = self._needs, self._shape, self._plan.nodes
         standing = self._life.bids.standing(self._owner)
-        rate = bid.rate(pacing.pace_micros(standing, shape.size * self._width))
+        paces = self._life.bids.paces
+        wants = Appetite(self._owner, bid.urgency, shape, self._width, self._tasks, needs.time_s)
+        rate, task_size = (
+            bid.rate(paces.of(wants)),
+            paces.units(wants) / self._width if bid.urgency else shape.size,
+        )
         funded, refusal = float(pacing.affordable_micros(standing, rate)), None
         if shape.holds:
             ask = Application(self._owner, shape, bid, rate, 1 / nodes, needs.time_s, needs.preemptible)
             _, refusal = self._life.bids.standings.weigh(ask, standing)
         each = funded / nodes
-        admitting = [] if refusal else self._admitting(each)
+        admitting = [] if refusal else self._admitting(Ask(each, each / task_size))
         starts = len(admitting) >= nodes
         best = sorted(
             prospect(book, each, shape, needs.prefer) for book in (admitting if starts else self._books)
@@ -77,9 +84,9 @@ class _Quoter:
             gpus=round(card_share * shape.gpus * nodes, 4),
         )
 
-    def _admitting(self, bid_micros: float) -> list[HostBook]:
-        shape = self._shape
-        claims = self._life.queue.claims_above(bid_micros / shape.size, self._life.records.last_id + 1)
+    def _admitting(self, ask: Ask) -> list[HostBook]:
+        shape, bid_micros = self._shape, ask.bid_micros
+        claims = self._life.queue.claims_above(ask, self._life.records.last_id + 1)
         return [
             book
             for book in self._books

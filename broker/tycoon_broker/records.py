@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from tycoon_broker.books import HostRules
+from tycoon_broker.habits import Habit
 from tycoon_broker.jobs import Attempt, JobRecord, LiveJob, task_table
 from tycoon_broker.lines import Lines
 from tycoon_broker.rents import GoingPrices
@@ -32,6 +33,7 @@ class Records:
         self.offers: dict[str, Offer] = {}
         self.rules: dict[str, HostRules] = {}
         self.going_prices = GoingPrices()
+        self.habits: dict[str, Habit] = {}
 
     async def load(self) -> None:
         read = self.store.read
@@ -52,6 +54,8 @@ class Records:
             self.live[int(job_id)].hosts[host].portion = portion
         if going := await read("GET", "going_prices"):
             self.going_prices = msgspec.msgpack.decode(going, type=GoingPrices)
+        if habits := await read("GET", "habits"):
+            self.habits = msgspec.msgpack.decode(habits, type=dict[str, Habit])
         self.offers, self.rules = await self._table("hosts", Offer), await self._table("rules", HostRules)
 
     async def _table(self, key: str, kind: type[T]) -> dict[str, T]:
@@ -68,8 +72,9 @@ class Records:
         else:
             self.store.write("HSET", "hosts", host, _encode(offer))
 
-    def save_going_prices(self) -> None:
+    def save_averages(self) -> None:
         self.store.write("SET", "going_prices", _encode(self.going_prices))
+        self.store.write("SET", "habits", _encode(self.habits))
 
     def save_rules(self, host: str, rules: HostRules) -> None:
         self.rules[host] = rules

@@ -92,7 +92,7 @@ def kept_waiting(books: Books, waiters: Iterable[Waiter]) -> dict[int, float]:
     bids: dict[int, float] = {}
     settled: set[str] = set()
     seen: defaultdict[object, set[str]] = defaultdict(set)
-    for waiter in sorted(waiters, key=lambda waiter: -waiter.bid_micros):
+    for waiter in sorted(waiters, key=lambda waiter: -waiter.ask.bid_micros):
         kind = waiter.group.kind
         alike = seen[kind.shape.held, kind.array]
         alike |= (names := waiter.group.hosts_without_room - settled - alike)
@@ -105,7 +105,7 @@ def kept_waiting(books: Books, waiters: Iterable[Waiter]) -> dict[int, float]:
                 if not (hold := stake.hold) or key in bids:
                     continue
                 if stake.job != waiter.job and ((memory and hold.mem_bytes) or (cards and hold.cards)):
-                    bids[key] = waiter.bid_micros
+                    bids[key] = waiter.ask.bid_micros
                 else:
                     settled.discard(name)
     return bids

@@ -34,7 +34,7 @@ class CardRoom:
 class Room:
     def __init__(self, book: HostBook, leaving: Collection[int] = ()) -> None:
         """As if the attempts in `leaving` had ended. `room_at` gives the room as it is."""
-        self.mem_bytes = book.offer.mem_bytes
+        self.mem_bytes = book.offer.mem_bytes - book.lacking_bytes
         cards = {
             card.uuid: CardRoom(card, card.mem_bytes) for card in book.offer.cards if book.sells(card.uuid)
         }

@@ -82,7 +82,8 @@ class Agent:
             self._channel = None
 
     def _present_condition(self) -> link.Condition:
-        return link.Condition(self._parts.holdings.gpus.states(), self._parts.cashier.arrears_micros())
+        holdings, arrears = self._parts.holdings, self._parts.cashier.arrears_micros()
+        return link.Condition(holdings.gpus.states(), arrears, holdings.memory.lacking_bytes)
 
     async def _report_condition(self) -> None:
         while True:

@@ -267,10 +267,14 @@ class Report(msgspec.Struct):
 
 
 class Condition(msgspec.Struct, tag=True):
-    """Sent when it changes. `arrears_micros` is the rent that each broke account owes here."""
+    """Sent when it changes. `arrears_micros` is the rent that each broke account owes here.
+
+    `lacking_bytes` is the part of the memory on sale that is taken up by files that jobs have left behind.
+    """
 
     cards: list[CardState] = []
     arrears_micros: dict[str, int] = {}
+    lacking_bytes: int = 0
 
 
 class Hello(msgspec.Struct, tag=True):

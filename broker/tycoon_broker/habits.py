@@ -1,0 +1,98 @@
+"""What an account has lately bought, against which its next jobs' urgency and length are judged.
+
+Being judged by its own habits is what makes it useless to call everything critical or to cut every job short.
+Only cores that were paid for count, so the use of an idle cluster leaves no mark.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from tycoon_core.market import URGENCY_STEP
+from tycoon_core.money import HOUR_S
+
+EVERYONE = "*"
+_HALF_LIFE_S = 7 * 86400
+_LONGEST_GAP_S = 3 * HOUR_S
+"""A clock that jumps must not pass for use."""
+_URGENCY_DOUBT_H = 2
+_LENGTH_DOUBT_H = 0.1
+"""Habits count for half after so many hours' use of the whole cluster."""
+_INFLATION_COST = 1.25
+"""Above 1, so that always claiming more does worse than never claiming anything."""
+_MOST_FOR_SHORT, _LEAST_FOR_LONG = 64, 1 / 16
+
+
+class Purchase(NamedTuple):
+    """`levels` is how many steps of urgency above normal the job bids."""
+
+    owner: str
+    size: float
+    levels: float
+    work: float
+
+
+class Habit(msgspec.Struct):
+    """Core-hours, and their sums weighted by levels and by the logarithm of the work that was left."""
+
+    hours: float = 0.0
+    levels: float = 0.0
+    log_work: float = 0.0
+    at: float = 0.0
+
+    def add(self, rates: "Habit", hours: float, now: float) -> None:
+        self.fade(now)
+        self.hours += rates.hours * hours
+        self.levels += rates.levels * hours
+        self.log_work += rates.log_work * hours
+
+    def fade(self, now: float) -> None:
+        kept, self.at = 0.5 ** (max(0.0, now - self.at) / _HALF_LIFE_S), now
+        self.hours, self.levels, self.log_work = self.hours * kept, self.levels * kept, self.log_work * kept
+
+
+_NO_HABIT = Habit()
+
+
+class Habits:
+    def __init__(self, by_owner: dict[str, Habit]) -> None:
+        self._by_owner = by_owner
+        self._rates: dict[str, Habit] = {}
+        self._at = 0.0
+
+    def observe(self, purchases: Iterable[Purchase], now: float) -> None:
+        """What is being bought from now on."""
+        hours = min(max(0.0, now - self._at), _LONGEST_GAP_S) / HOUR_S
+        for owner, rates in self._rates.items():
+            self._by_owner.setdefault(owner, Habit(at=now)).add(rates, hours, now)
+        self._at, self._rates = now, defaultdict(Habit)
+        for owner, size, levels, work in purchases:
+            log_work = math.log(work)
+            for rates in (self._rates[owner], self._rates[EVERYONE]):
+                rates.hours += size
+                rates.levels += size * levels
+                rates.log_work += size * log_work
+
+    def for_urgency(self, owner: str, cluster_size: float) -> float:
+        """The part of its pace that is left to an account that has mostly claimed more than normal."""
+        habit = self._of(owner)
+        if habit.levels <= 0:
+            return 1.0
+        levels = habit.levels / (habit.hours + _URGENCY_DOUBT_H * cluster_size)
+        return math.pow(URGENCY_STEP, -_INFLATION_COST * levels)
+
+    def for_length(self, owner: str, work: float, cluster_size: float) -> float:
+        """The account's usual work over this job's. For a newcomer, everyone's habits stand in."""
+        log_work, doubt, log_ratio = math.log(work), _LENGTH_DOUBT_H * cluster_size or 1, 0.0
+        for habit in (self._of(EVERYONE), self._of(owner)):
+            log_ratio = (habit.log_work - habit.hours * log_work + doubt * log_ratio) / (habit.hours + doubt)
+        return min(max(math.exp(log_ratio), _LEAST_FOR_LONG), _MOST_FOR_SHORT)
+
+    def _of(self, owner: str) -> Habit:
+        habit = self._by_owner.get(owner, _NO_HABIT)
+        if habit.hours and self._at - habit.at > HOUR_S:
+            habit.fade(self._at)
+        return habit
