@@ -76,7 +76,7 @@ def test_account_that_claims_critical_for_days_ends_up_below_one_that_never_does
     lab.end(liar)
     lab.now += 200 * 86400
     lab.broker.on_standings()
-    assert bids(lab, lab.submit()) == [10]
+    assert bids(lab, lab.submit(cpus=16)) == [10]
 
 
 def test_urgency_on_an_idle_cluster_leaves_no_mark(lab):
