@@ -180,7 +180,7 @@ def submit_at_rates(host, *bids):
 
     def submit(job, bid):
         spec = JobSpec(command=["job"], cpus=job.cpus, gpus=job.gpus, time_s=job.limit_s, bid=bid)
-        cluster.submit(job, lambda run: found.update({job: Honest(cluster).outcome(run)}), spec)
+        cluster.submit(job, lambda run: found.update({job: cluster.outcome(run)}), spec)
 
     for job, bid in bids:
         cluster.at(job.submit_s, lambda job=job, bid=bid: submit(job, bid))

@@ -40,17 +40,24 @@ class Broker:
         self.roster = Roster(self.life, clock)
         self.dispatcher = Dispatcher(self.life, self.roster)
 
-    def tick(self, elapsed_s: float) -> None:
+    def pass_time(self, seconds: float) -> None:
         """Stands for all the ticks of a stretch in which no rent has changed.
 
         A single tick takes a long gap for a clock that jumped, so the going prices are given the gap here.
         """
         prices = self.records.going_prices
         after = msgspec.structs.replace(prices)
-        after.observe((job for job in self.life.watched.values() if job.shape.holds), elapsed_s)
+        after.observe((job for job in self.life.watched.values() if job.shape.holds), seconds)
         self.dispatcher.on_tick()
         for field, price in msgspec.structs.asdict(after).items():
             setattr(prices, field, price)
+
+    def settle(self) -> None:
+        """Send hosts what has been decided, and the rents that follow from it."""
+        self.store.sync()
+        if self.life.watched:
+            self.dispatcher.on_tick()
+            self.store.sync()
 
 
 class Specs:

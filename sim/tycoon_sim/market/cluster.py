@@ -1,7 +1,8 @@
 """A whole cluster in simulated time, which steps from one event to the next.
 
 Each step ends with a round, in which hosts charge and report and the broker reads balances. A live cluster
-has one every two seconds. Here the next comes when a balance or a pace may have drifted too far.
+has one every two seconds. Here the next comes at a submission or an end, when a balance has moved by 2%,
+or after half an hour, since paces also follow work done and recent use. While all is free it can wait longer.
 """
 
 import heapq
@@ -14,18 +15,18 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.market import Urgency
 from tycoon_core.messages import link
 from tycoon_core.messages.jobs import BidRequest, JobSpec
-from tycoon_core.money import HOUR_S
+from tycoon_core.money import HOUR_S, to_credits
 from tycoon_sim.market.accounts import Account, Bank
 from tycoon_sim.market.broker import Broker, Specs
 from tycoon_sim.market.hosts import Run, SimulatedHost
-from tycoon_sim.model import Job, Workload
+from tycoon_sim.model import Job, Outcome, Workload
 
 _EPOCH_S = 86400
 """To the broker, a time of 0 means never."""
 _SHORTEST_STEP_S = 2
-_LONGEST_STEP_S = 2 * HOUR_S
+_PRICED_STEP_S = HOUR_S / 2
+_FREE_STEP_S = 2 * HOUR_S
 _BALANCE_DRIFT = 0.02
-_PACE_DRIFT = 0.2
 _DONE_S = 1e-6
 _STALLED_S = 365 * 86400
 
@@ -48,8 +49,7 @@ class Cluster:
         self._arrears: dict[str, int] = {}
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
-        self._read_at = self._worked_at = 0.0
-        self._steady_s = math.inf
+        self._worked_at = 0.0
         self.hosts = [
             SimulatedHost(f"host{at}", host, self.specs.models[host.gpu_model], self._runs, self._clock)
             for at, host in enumerate(workload.hosts)
@@ -71,6 +71,10 @@ class Cluster:
         run.id = self._broker.dispatcher.on_submit(account.name, spec or self.specs.of(job))
         self._runs[run.id] = run
         return run
+
+    def outcome(self, run: Run) -> Outcome:
+        """Of the work that it has just done."""
+        return Outcome(run.start_s, self.now, to_credits(run.status.spent_micros))
 
     def balance_micros(self, user: str) -> int:
         return self.bank.ledger.standing(self.accounts[user].name, self._clock()).balance_micros
@@ -100,20 +104,29 @@ class Cluster:
             self._advance(self._next_event())
             self._end_work()
             self._read_balances()
+            self._report()
             while self._timers and self._timers[0][0] <= self.now:
                 heapq.heappop(self._timers)[2]()
             self._settle()
+            self._repace()
 
     def _clock(self) -> float:
         return _EPOCH_S + self.now
+
+    def _running(self) -> list[Run]:
+        return [run for host in self.hosts for run in host.runs.values()]
 
     def _next_event(self) -> float:
         soonest = self._timers[0][0] if self._timers else math.inf
         if not self._runs:
             return soonest
-        steady_s = min(account.steady_s(_BALANCE_DRIFT * self._step) for account in self._active)
-        step_s = max(_SHORTEST_STEP_S, min(steady_s, self._steady_s, _LONGEST_STEP_S * self._step))
-        ends = [run.left_s / run.speed for host in self.hosts for run in host.runs.values() if run.speed]
+        running = self._running()
+        priced = any(run.status.paying_micros for run in running)
+        steady_s = min(
+            (_PRICED_STEP_S if priced else _FREE_STEP_S) * self._step,
+            *(account.steady_s(_BALANCE_DRIFT * self._step) for account in self._active),
+        )
+        ends = [run.left_s / run.speed for run in running if run.speed]
         if ends or self._timers or self._arrears:
             self._worked_at = self.now
         elif self.now - self._worked_at > _STALLED_S:
@@ -121,21 +134,17 @@ class Cluster:
                 f"{len(self._runs):,} jobs can never start in the market.",
                 "Give every user a weight above 0.",
             )
-        return min(soonest, self.now + min(step_s, min(ends, default=math.inf)))
+        return min(soonest, self.now + min([max(_SHORTEST_STEP_S, steady_s), *ends]))
 
     def _advance(self, until: float) -> None:
         seconds, self.now = max(0.0, until - self.now), max(until, self.now)
+        self.rounds += 1
         for host in self.hosts:
             host.advance(seconds)
-        if (
-            self._broker.life.watched
-            or self._broker.records.going_prices != type(self._broker.records.going_prices)()
-        ):
-            self._broker.tick(seconds)
+        self._broker.pass_time(seconds)
 
     def _end_work(self) -> None:
-        done = [r for host in self.hosts for r in host.runs.values() if r.left_s <= _DONE_S and r.work]
-        for run in done:
+        for run in [run for run in self._running() if run.left_s <= _DONE_S and run.work]:
             assert run.host
             if run.lingers:
                 run.work, run.host.stale = None, True
@@ -145,12 +154,10 @@ class Cluster:
             run.on_done(run)
 
     def _read_balances(self) -> None:
-        now, broker = self._clock(), self._broker
-        self.rounds += 1
+        now = self._clock()
         for host in self.hosts:
             for run in host.runs.values():
                 host.charge(run, self.bank)
-                host.unreported[run] = None
         for account in list(self._active):
             self.bank.read(account, now)
             if not (account.jobs or account.arrears_micros):
@@ -158,39 +165,47 @@ class Cluster:
         arrears = {account.name: account.arrears_micros for account in self._active if account.arrears_micros}
         if arrears != self._arrears:
             self._arrears = arrears
-            broker.roster.on_condition(self.hosts[0].name, link.Condition(arrears_micros=arrears))
-        self._report()
-        broker.dispatcher.on_standings()
+            self._broker.roster.on_condition(self.hosts[0].name, link.Condition(arrears_micros=arrears))
 
-    def _report(self) -> None:
+    def _repace(self) -> None:
+        """The broker takes what it now hears to hold until the next round, so it must see every start."""
+        while True:
+            running = len(self._broker.life.placed)
+            self._report(everything=True)
+            self._broker.dispatcher.on_standings()
+            self._settle()
+            if len(self._broker.life.placed) == running:
+                break
+        for run in self._running():
+            if math.isnan(run.start_s):
+                run.start_s = self.now
+
+    def _report(self, *, everything: bool = False) -> None:
         for host in self.hosts:
+            if everything:
+                host.unreported.update(dict.fromkeys(host.runs.values()))
             if host.unreported:
                 self._broker.roster.on_reports(host.name, host.reports())
 
     def _settle(self) -> None:
         """Let hosts and broker answer each other until neither has more to say."""
         while True:
-            self._broker.store.sync()
-            if self._broker.life.watched:
-                self._broker.tick(0)
+            self._broker.settle()
             self._fund()
-            if not any(host.stale for host in self.hosts):
+            if not (stale := [host for host in self.hosts if host.stale]):
                 return
-            for host in self.hosts:
-                if host.stale:
-                    host.clear()
+            for host in stale:
+                host.clear()
             self._report()
 
     def _fund(self) -> None:
         bids, rents = defaultdict[Account, float](float), defaultdict[Account, float](float)
-        for host in self.hosts:
-            for run in host.runs.values():
-                bids[run.account] += run.bid_micros
-                rents[run.account] += run.status.rent_micros
-                if math.isnan(run.start_s):
-                    run.start_s = self.now
+        for run in (running := self._running()):
+            bids[run.account] += run.bid_micros
+            rents[run.account] += run.status.rent_micros
         for account, rate in bids.items():
             if (part := account.cover(rate, rents[account])) != account.funded:
                 account.funded = part
-                for host in self.hosts:
-                    host.stale |= any(run.account is account for run in host.runs.values())
+                for run in running:
+                    if run.account is account and run.host:
+                        run.host.stale, run.host.unreported[run] = True, None

@@ -56,9 +56,7 @@ class SimulatedHost:
         self.stale = False
         """Whether it must clear again."""
         self.unreported: dict[Run, None] = {}
-        """Those of which the broker has yet to hear something that placement looks at."""
-        self.pace_drift = 0.0
-        """The most by which a pace has changed, as a logarithm."""
+        """Those with news that cannot wait for the next round."""
         self._submitted, self._clock = runs, clock
 
     def send(self, message: msgspec.Struct) -> None:
@@ -72,6 +70,7 @@ class SimulatedHost:
                 run = self.runs[message.terms.id] = self._submitted[message.terms.id]
                 run.terms = terms = message.terms
                 run.host, run.status = self, link.Status(state="running", started_at=self._clock())
+                self.unreported[run] = None
                 run.tally = Tally() if terms.mem_bytes or terms.cards else None
             case link.Rent() if run := self.runs.get(message.key):
                 terms, run.status.rent_micros = run.terms, message.rate_micros
@@ -92,7 +91,7 @@ class SimulatedHost:
         cards = _clear_cards(runs, bids) if self.offer.cards else {}
         for run, bid, want, cores in zip(runs, bids, wanted, shares, strict=True):
             status, (card_price, card_share) = run.status, cards.get(run, (0.0, 1.0))
-            if bid != status.funded_micros or want != status.wanted_cores:
+            if want != status.wanted_cores:
                 self.unreported[run] = None
             run.speed = run.work.speed(cores, card_share) if run.work else 0.0
             run.for_use_micros = paying = price * cores + card_price * card_share

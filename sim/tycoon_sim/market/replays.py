@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from tycoon_core.money import to_credits
 from tycoon_sim.market.cluster import Cluster
-from tycoon_sim.market.hosts import Run
 from tycoon_sim.model import Job, Outcome, Workload
 
 Report = Callable[[Outcome], None]
@@ -18,10 +16,7 @@ class Honest:
         self.cluster = cluster
 
     def arrive(self, job: Job, report: Report) -> None:
-        self.cluster.submit(job, lambda run: report(self.outcome(run)))
-
-    def outcome(self, run: Run) -> Outcome:
-        return Outcome(run.start_s, self.cluster.now, to_credits(run.status.spent_micros))
+        self.cluster.submit(job, lambda run: report(self.cluster.outcome(run)))
 
 
 def play(

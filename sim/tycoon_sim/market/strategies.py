@@ -96,7 +96,7 @@ class Hoarding(Honest):
     def arrive(self, job: Job, report: Report) -> None:
         def on_done(run: Run) -> None:
             del self._jobs[run]
-            report(self.outcome(run))
+            report(self.cluster.outcome(run))
 
         self._look(job.user)
         self._jobs[self.cluster.submit(job._replace(claim=_shifted(job.urgency, self._levels)), on_done)] = (
@@ -182,7 +182,7 @@ class Squatting(Honest):
         self.cluster.rebid(run, job.urgency)
 
     def _on_done(self, run: Run) -> None:
-        self._reports.pop(run)(self.outcome(run))
+        self._reports.pop(run)(self.cluster.outcome(run))
         waiting = {other: other.work for other in self._reports if other.work and not other.host}
         if fitting := [other for other, job in waiting.items() if self._takes(run, job)]:
             best = max(fitting, key=lambda other: WORTH[waiting[other].urgency])
