@@ -17,7 +17,7 @@ from tycoon.home import Home
 from tycoon.session import Session
 from tycoon.transport import Transport
 from tycoon_bank.journal import chain
-from tycoon_bank.ledger import Account
+from tycoon_bank.records import Account
 from tycoon_cli.cluster import redis_server, settings
 from tycoon_core import routes, tokens
 from tycoon_core.messages.settlement import Claim, Receipt, Voucher, VoucherRequest

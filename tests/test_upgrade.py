@@ -52,3 +52,5 @@ def test_jobs_logs_keys_and_books_of_the_first_release_survive_the_upgrade(upgra
     finally:
         os.umask(umask)
     assert alice.audit().problems == []
+    upgraded.client().add_team("lab", members=["alice"])
+    assert (alice.balance().team, alice.audit().problems) == ("lab", [])

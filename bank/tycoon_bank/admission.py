@@ -13,9 +13,10 @@ from typing import NamedTuple
 import msgspec
 
 from tycoon_bank.invitations import Invitation, Invitations
-from tycoon_bank.ledger import Ledger
+from tycoon_bank.ledger import Ledger, held_book
 from tycoon_core import routes, signing, tickets, tls, tokens
 from tycoon_core.errors import Conflict, Forbidden, InvalidInput
+from tycoon_core.messages.accounts import ClosingRequest, Closure
 from tycoon_core.messages.invitations import (
     InvitationInfo,
     InvitationRequest,
@@ -79,6 +80,7 @@ class Admission:
         api.add(routes.WITHDRAW, self._withdraw, ("admin",))
         api.add(routes.REVOKE_ACCOUNT, lambda call, _: self._revoke(call, "person"), ("admin",))
         api.add(routes.REVOKE_HOST, lambda call, _: self._revoke(call, "host"), ("admin",))
+        api.add(routes.CLOSE_ACCOUNT, self._close, ("admin",))
         api.add_for_guests(routes.REDEEM, self._redeem)
 
     def check_not_founder(self, principal: str, hint: str = "") -> None:
@@ -171,6 +173,28 @@ class Admission:
         member = self._ledger.host(principal) if kind == "host" else self._ledger.person(name).member
         self.check_not_founder(principal)
         returned_micros = self._ledger.revoke(member, now)
+        withdrawn = self._shut_out(kind, name, principal, now)
+        await self._store.commit()
+        return Revocation(kind, name, to_credits(returned_micros), withdrawn)
+
+    async def _close(self, call: Call, request: ClosingRequest) -> Closure:
+        name, ledger = call.http.match_info["name"], self._ledger
+
+        def decide() -> Closure:
+            now = time.time()
+            self.check_not_founder(name)
+            if name == call.caller.name:
+                raise Conflict("Another administrator must close your account.")
+            hosts = [host.partition(":")[2] for host, owner in ledger.owners().items() if owner == name]
+            moved = to_credits(ledger.close_account(name, request.to, now))
+            held = to_credits(ledger.books[held_book(name)])
+            return Closure(name, request.to, moved, held, hosts, self._shut_out("person", name, name, now))
+
+        what = f"close {name} ".encode(errors="replace") + digest(request)
+        return await self._store.once(call.key, what, decide, Closure)
+
+    def _shut_out(self, kind: Kind, name: str, principal: str, now: float) -> list[str]:
+        """Withdraw the invitations for or by someone whose key has gone, and record it all."""
         withdrawn = self._invitations.withdraw_where(
             lambda each: (
                 (each.request.kind, each.request.name) == (kind, name) or each.invited_by == principal
@@ -178,5 +202,4 @@ class Admission:
             now,
         )
         self._record()
-        await self._store.commit()
-        return Revocation(kind, name, to_credits(returned_micros), withdrawn)
+        return withdrawn

@@ -5,7 +5,8 @@ from collections import Counter
 import msgspec
 
 from tycoon_bank.journal import Snapshot, chain
-from tycoon_bank.ledger import MINT, TREASURY, Entry, held_book
+from tycoon_bank.ledger import MINT, TREASURY, held_book
+from tycoon_bank.records import Entry
 from tycoon_core.messages.accounts import PEOPLE, AuditReport, Member
 from tycoon_core.money import to_credits
 
@@ -16,7 +17,8 @@ class Auditor:
     def __init__(self) -> None:
         self._books: Counter[str] = Counter()
         self._vouchers: Counter[str] = Counter()
-        self._terms: dict[str, tuple[Member, int, int]] = {}
+        self._terms: dict[str, tuple[Member, int, int, str]] = {}
+        self._charter = "0"
         self._entries = 0
         self._digest = b""
         self._problems: list[str] = []
@@ -33,14 +35,16 @@ class Auditor:
             self._fault(f"Entry {self._entries} does not balance.")
         for book, micros in entry.postings:
             self._books[book] += micros
-            if book == MINT and entry.kind not in ("opening", "income"):
+            if book == MINT and entry.kind not in ("opening", "income", "rebalance"):
                 self._fault(f"Entry {self._entries} makes money in a {entry.kind}.")
             if book != MINT and self._books[book] < 0:
                 self._fault(f"Entry {self._entries} overdraws {book}.")
             if book == held_book(entry.account):
                 self._move_voucher(entry.reference, micros)
         if entry.terms:
-            self._terms[entry.account] = entry.terms
+            self._terms[entry.account] = (*entry.terms, entry.payee)
+        if entry.kind == "policy":
+            self._charter = entry.reference
 
     def _move_voucher(self, voucher: str, micros: int) -> None:
         self._vouchers[voucher] += micros
@@ -59,6 +63,8 @@ class Auditor:
             )
         if self._entries < acknowledged:
             self._fault(f"The journal has {self._entries} entries, but the bank has written {acknowledged}.")
+        if self._charter != str(stored.charter.serial):
+            self._fault("The stored teams and currency are not those in the journal.")
         ledger = stored.ledger
         for book in sorted(self._books.keys() | ledger.books.keys()):
             if self._books[book] != ledger.books[book]:
@@ -71,9 +77,10 @@ class Auditor:
                 account.member,
                 account.income_micros,
                 account.cap_micros,
+                account.payee,
             ):
                 self._fault(f"The stored key or settings of {name} are not those in the journal.")
-        people = [name for name, (member, _, _) in self._terms.items() if member.role in PEOPLE]
+        people = [name for name, (member, *_) in self._terms.items() if member.role in PEOPLE]
         return AuditReport(
             ok=not self._problems,
             entries=self._entries,

@@ -1,6 +1,7 @@
 """The ledger on disk: a hash-chained journal with a signed head, and the balances it adds up to.
 
-Nobody without the bank's key can alter, drop or add an entry and still pass the audit.
+Nobody without the bank's key can alter, drop or add an entry and still pass the audit. The policy is
+signed too, and the head names it, so it can be neither changed, removed nor put back to an older one.
 """
 
 import hashlib
@@ -11,21 +12,39 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from tycoon_bank import statements
-from tycoon_bank.ledger import Account, Hold, Ledger
+from tycoon_bank.ledger import Ledger
+from tycoon_bank.records import Account, Hold
+from tycoon_bank.rights import Groups
 from tycoon_core.errors import Conflict, Forbidden
+from tycoon_core.messages.policy import Policy
 from tycoon_core.messages.settlement import Receipt
 from tycoon_core.service.store import Store
-from tycoon_core.signing import Key, Signed, verify
+from tycoon_core.signing import Key, Signable, Signed, verify
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no policy, owners or closed accounts, and reads as this one as it is."""
 _PAGE = 500
 _SNAPSHOT = """
 return {redis.call('HGETALL', KEYS[1]), redis.call('HGETALL', KEYS[2]), redis.call('HGETALL', KEYS[3]),
-        redis.call('GET', KEYS[4]) or '', redis.call('LLEN', KEYS[5])}
+        redis.call('GET', KEYS[4]) or '', redis.call('LLEN', KEYS[5]), redis.call('GET', KEYS[6]) or ''}
 """
 _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.decode
+
+
+class Charter(Signable, frozen=True, tag="tycoon.charter.v1"):
+    """The policy, with the Unix groups as they were last seen. `serial` counts changes to either.
+
+    `made_from` is the revision of the export that `changed_by` applied, if the last change was that.
+    """
+
+    serial: int = 0
+    revision: int = 0
+    policy: Policy = msgspec.field(default_factory=Policy)
+    groups: Groups = msgspec.field(default_factory=dict)
+    changed_by: str = ""
+    made_from: int | None = None
 
 
 class Snapshot(NamedTuple):
@@ -35,6 +54,7 @@ class Snapshot(NamedTuple):
     head: Receipt | None
     length: int
     damage: list[str]
+    charter: Charter
 
 
 def chain(previous_digest: bytes, entry: bytes) -> bytes:
@@ -42,8 +62,8 @@ def chain(previous_digest: bytes, entry: bytes) -> bytes:
 
 
 async def read_snapshot(store: Store, bank_key: bytes) -> Snapshot:
-    keys = ["accounts", "books", "holds", "head", "journal"]
-    accounts, books, holds, signed_head, length = await store.read_script(_SNAPSHOT, keys)
+    keys = ["accounts", "books", "holds", "head", "journal", "charter"]
+    accounts, books, holds, signed_head, length, signed_charter = await store.read_script(_SNAPSHOT, keys)
     damage = []
 
     def parse(what: str, flat: list[bytes], read: Callable[[bytes], T]) -> dict[str, T]:
@@ -66,7 +86,15 @@ async def read_snapshot(store: Store, bank_key: bytes) -> Snapshot:
             head = verify(_decode(signed_head, type=Signed), Receipt, bank_key)
         except (ValueError, Forbidden):
             damage.append("The journal's head is not signed by the bank.")
-    return Snapshot(ledger, head, length, damage)
+    charter = Charter()
+    try:
+        if signed_charter:
+            charter = verify(_decode(signed_charter, type=Signed), Charter, bank_key)
+        if head and head.charter != charter.serial:
+            damage.append("The stored teams and currency are not the latest that the bank signed.")
+    except (ValueError, Forbidden):
+        damage.append("The stored teams and currency are not signed by the bank.")
+    return Snapshot(ledger, head, length, damage, charter)
 
 
 async def read_entries(store: Store, length: int) -> AsyncIterator[list[bytes]]:
@@ -79,32 +107,52 @@ class Journal:
         if snapshot.damage:  # To go on would put the bank's signature on someone else's work.
             raise Conflict(snapshot.damage[0], "Restore Redis's data from a backup.", code="damaged_books")
         self.ledger = snapshot.ledger
+        self.charter = snapshot.charter
         self._store = store
         self._key = key
         head = snapshot.head
         self.length, self._digest = (head.entry, head.digest) if head else (0, b"")
 
-    def record(self, *accounts: str) -> Signed:
-        """Queue the ledger's new entries and all they touched; return the receipt for the last."""
+    def record_charter(self, charter: Charter, now: float) -> None:
+        """Call `record` before the next await."""
+        self.charter = msgspec.structs.replace(charter, serial=self.charter.serial + 1)
+        signed = self._key.sign(self.charter)
+        self._store.write("SET", "charter", _encode(signed))
+        digest = hashlib.sha256(signed.payload).hexdigest()
+        self.ledger.note_policy(charter.changed_by, self.charter.serial, digest, now)
+
+    def save(self) -> None:
+        """Queue whatever has changed, if anything has."""
+        if self.ledger.entries:
+            self.record()
+        while self.ledger.touched:
+            name = self.ledger.touched.pop()
+            self._store.write("HSET", "accounts", name, _encode(self.ledger.accounts[name]))
+
+    def record(self, receipt_kind: str = "") -> Signed:
+        """Queue the ledger's new entries and all they touched; return the receipt for the last.
+
+        With `receipt_kind`, the receipt is for the last entry of that kind.
+        """
         store, ledger = self._store, self.ledger
         entries, ledger.entries = ledger.entries, []
-        touched = set(accounts)
+        receipts = {}
         for entry in entries:
             data = _encode(entry)
             self.length, self._digest = self.length + 1, chain(self._digest, data)
             store.write("RPUSH", "journal", data)
             statements.record(store, self.length, entry)
-            touched.add(entry.account)
+            receipts[entry.kind] = receipts[""] = Receipt(
+                self.length, self._digest, entry.kind, entry.reference, entry.postings, self.charter.serial
+            )
             if entry.kind in ("voucher", "claim", "expiry"):
                 if hold := ledger.holds.get(entry.reference):
                     store.write("HSET", "holds", entry.reference, _encode(hold))
                 else:
                     store.write("HDEL", "holds", entry.reference)
-        for name in touched:
-            store.write("HSET", "accounts", name, _encode(ledger.accounts[name]))
+        self.save()
         for book in {book for entry in entries for book, _ in entry.postings}:
             store.write("HSET", "books", book, ledger.books[book])
-        last = entries[-1]
-        receipt = self._key.sign(Receipt(self.length, self._digest, last.kind, last.reference, last.postings))
-        store.write("SET", "head", _encode(receipt))
-        return receipt
+        head = self._key.sign(receipts[""])
+        store.write("SET", "head", _encode(head))
+        return head if receipts[receipt_kind] is receipts[""] else self._key.sign(receipts[receipt_kind])

@@ -5,20 +5,21 @@ checks everything before it changes anything, so a refusal moves nothing.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 
+from tycoon_bank.records import Account, Entry, Hold
 from tycoon_core.errors import Conflict, Forbidden, InsufficientFunds, InvalidInput, NotFound
 from tycoon_core.messages.accounts import PEOPLE, AccountChange, AccountInfo, Member, NewAccount
+from tycoon_core.messages.policy import Currency
 from tycoon_core.messages.settlement import Claim, Postings, Standing, Voucher, VoucherRequest
-from tycoon_core.money import HOUR_S, MICROS, format_credits, to_credits, to_micros
+from tycoon_core.money import HOUR_S, format_credits, to_credits, to_micros
 
 MINT = "@mint"
 TREASURY = "@treasury"
-DEFAULT_INCOME_MICROS = 100 * MICROS
-OPENING_HOURS = 24
-SAVINGS_HOURS = 72
+DEFAULT_INCOME_MICROS = to_micros(Currency().income, "income")
 VOUCHER_LIFE_S = 6 * HOUR_S
 CLAIM_GRACE_S = 18 * HOUR_S
 """How long after its expiry a voucher can still be claimed, so a host that was cut off gets paid."""
@@ -29,42 +30,12 @@ def held_book(account: str) -> str:
     return f"{account}/held"
 
 
-class Account(msgspec.Struct):
-    member: Member
-    income_micros: int = 0
-    cap_micros: int = 0
-    paid_until_us: int = 0
-    income_carry: int = 0
-    """Income below one micro-credit, in micro-credit-microseconds per hour, so rounding loses none."""
-
-
-class Hold(msgspec.Struct):
-    """An open voucher, and what has been paid from it for each job."""
-
-    voucher: Voucher
-    paid_micros: dict[int, int] = {}
-
-    @property
-    def left_micros(self) -> int:
-        return self.voucher.amount_micros - sum(self.paid_micros.values())
-
-
-class Entry(msgspec.Struct, omit_defaults=True):
-    """`reference` is the transfer's or the voucher's id. `terms` records an account's new settings."""
-
-    kind: Literal["opening", "change", "income", "transfer", "voucher", "claim", "expiry"]
-    at: float
-    account: str
-    postings: Postings
-    reference: str = ""
-    other: str = ""
-    memo: str = ""
-    charged_micros: dict[int, int] = {}
-    terms: tuple[Member, int, int] | None = None
-
-
 class Ledger:
-    """Rules append to `entries`; whoever stores them takes them from there."""
+    """Rules append to `entries` and name changed accounts in `touched`; whoever stores them takes them.
+
+    `currency` and `parts`, the incomes of the teams' members, follow from the policy. `newcomers` got an
+    opening balance for their own income, before their teams were known.
+    """
 
     def __init__(self, accounts: dict[str, Account], books: dict[str, int], holds: dict[str, Hold]) -> None:
         self.accounts = accounts
@@ -72,11 +43,22 @@ class Ledger:
         self.holds = holds
         self.members = {name: account.member for name, account in accounts.items()}
         self.entries: list[Entry] = []
+        self.touched: set[str] = set()
+        self.currency = Currency()
+        self.parts: Mapping[str, int] = {}
+        self.newcomers: set[str] = set()
 
     def person(self, name: str) -> Account:
         account = self.accounts.get(name)
         if account is None or account.member.role not in PEOPLE:
             raise NotFound(f"There is no account {name!r}.", "Check the spelling.", code="unknown_account")
+        return account
+
+    def open_person(self, name: str) -> Account:
+        if (account := self.person(name)).closed:
+            raise Conflict(
+                f"The account {name} is closed.", f"`tycoon invite {name}` reopens it.", code="account_closed"
+            )
         return account
 
     def host(self, principal: str) -> Member:
@@ -90,7 +72,19 @@ class Ledger:
         """With the income that is due, though it enters the journal only when the balance next moves."""
         account = self.person(name)
         available = self.books[name] + self._income_due(account, now)[0]
-        return Standing(available + self.books[held_book(name)], available, account.income_micros)
+        balance, income = available + self.books[held_book(name)], self.parts.get(name, account.income_micros)
+        return Standing(balance, available, income, max(0, account.extra_micros))
+
+    def cap_micros(self, name: str) -> int:
+        account = self.accounts[name]
+        if name in self.parts and self._cap_follows_income(account) and not account.closed:
+            return self.parts[name] * self.currency.savings_hours
+        return account.cap_micros
+
+    def ceiling_micros(self, name: str) -> int:
+        """An account with little or no income, such as one that only owns hosts, counts as a usual one."""
+        usual = to_micros(self.currency.income, "income") * self.currency.savings_hours
+        return round(self.currency.ceiling * max(self.cap_micros(name), usual))
 
     def info(self, name: str, now: float) -> AccountInfo:
         account, standing = self.person(name), self.standing(name, now)
@@ -101,14 +95,32 @@ class Ledger:
             balance=to_credits(standing.balance_micros),
             held=to_credits(self.books[held_book(name)]),
             available=to_credits(standing.available_micros),
-            income=to_credits(account.income_micros),
-            savings_cap=to_credits(account.cap_micros),
+            income=to_credits(standing.income_micros),
+            savings_cap=to_credits(self.cap_micros(name)),
             revoked=account.member.revoked,
+            closed=account.closed,
+            own_income=to_credits(account.income_micros),
+            extra_income=to_credits(standing.extra_micros),
+            lent_income=to_credits(max(0, -account.extra_micros)),
+            ceiling=to_credits(self.ceiling_micros(name)),
         )
 
     def enrol(self, member: Member, now: float) -> None:
         """Register a host or the broker: a key with no money of its own."""
-        self._record_terms("change" if member.name in self.members else "opening", Account(member), [], now)
+        known = self.accounts.get(member.name)
+        account = Account(member, payee=known.payee if known else "")
+        self._record_terms("change" if known else "opening", account, [], now)
+
+    def owners(self) -> dict[str, str]:
+        return {name: each.payee for name, each in self.accounts.items() if each.payee and not each.closed}
+
+    def set_owner(self, host: str, owner: str | None, now: float) -> None:
+        if self.host(host).revoked:
+            raise Conflict(f"The key of {host} has been revoked.", code="revoked")
+        if owner:
+            self.open_person(owner)
+        self.accounts[host].payee = owner or ""
+        self._record_terms("change", self.accounts[host], [], now)
 
     def revoke(self, member: Member, now: float) -> int:
         """Take a key away. A host can then claim no more, so return what was held there, and say how much."""
@@ -118,7 +130,7 @@ class Ledger:
         for hold in holds:
             self._pay_from(hold, "expiry", {}, True, now)
         account = self.accounts[member.name]
-        account.member = msgspec.structs.replace(member, public_key=b"")
+        account.member, account.payee = msgspec.structs.replace(member, public_key=b""), ""
         self._record_terms("change", account, [], now)
         return sum(hold.left_micros for hold in holds)
 
@@ -129,35 +141,87 @@ class Ledger:
                 "Change it with `tycoon account set`.",
                 code="account_exists",
             )
-        income = DEFAULT_INCOME_MICROS if request.income is None else to_micros(request.income, "income")
-        balance = income * OPENING_HOURS if request.balance is None else to_micros(request.balance, "balance")
+        income = to_micros(self.currency.income if request.income is None else request.income, "income")
+        if request.balance is None:
+            balance = income * self.currency.opening_hours
+            self.newcomers.add(request.name)
+        else:
+            balance = to_micros(request.balance, "balance")
         account = Account(
             Member(request.name, "user", request.public_key, request.name), paid_until_us=_us(now)
         )
-        _apply_change(account, msgspec.structs.replace(request, income=to_credits(income)))
+        self._apply_change(account, msgspec.structs.replace(request, income=to_credits(income)))
         self._record_terms("opening", account, [(MINT, -balance), (request.name, balance)], now)
 
     def change_account(self, name: str, change: AccountChange, now: float) -> None:
-        account = self.person(name)
+        """A new key reopens a closed account, with no opening balance."""
+        account = self.person(name) if change.public_key else self.open_person(name)
         others = [member for member in self.members.values() if member.name != name]
         if change.admin is False and not any(member.role == "admin" for member in others):
             raise Conflict(f"{name} is the only administrator.", "Make someone else one first.")
         self.pay_income(name, now)
-        _apply_change(account, change)
+        if account.closed and change.income is None:
+            change = msgspec.structs.replace(change, income=self.currency.income)
+        account.payee = ""
+        self._apply_change(account, change)
         self._record_terms("change", account, [], now)
+
+    def close_account(self, name: str, heir: str | None, now: float) -> int:
+        """Returns what has moved to the heir or the treasury. What vouchers hold follows when they close."""
+        account = self.open_person(name)
+        if heir and self.open_person(heir) is account:
+            raise InvalidInput("An account cannot leave its credits to itself.")
+        self.pay_income(name, now)
+        for host in [host for host, owner in self.owners().items() if owner == name]:
+            self.set_owner(host, None, now)
+        account.member = msgspec.structs.replace(account.member, role="user", public_key=b"")
+        account.income_micros, account.cap_micros, account.payee = 0, 0, heir or TREASURY
+        self._record_terms("change", account, [], now)
+        return self._sweep(account, now)
+
+    def set_currency(self, currency: Currency, now: float) -> None:
+        if currency.savings_hours != self.currency.savings_hours:
+            for name, account in self.accounts.items():
+                if account.member.role in PEOPLE and self._cap_follows_income(account):
+                    self.pay_income(name, now)
+                    account.cap_micros = account.income_micros * currency.savings_hours
+                    self._record_terms("change", account, [], now)
+        self.currency = currency
+
+    def set_parts(self, parts: Mapping[str, int], now: float) -> None:
+        for name in sorted({name for name, _ in self.parts.items() ^ parts.items()}):
+            account = self.accounts[name]
+            cap = parts[name] * self.currency.savings_hours if name in parts else account.cap_micros
+            if self.standing(name, now).balance_micros > cap:  # What is due would not fit under the new cap.
+                self.pay_income(name, now)
+            self._accrue(account, now)
+        self.parts = parts
+
+    def set_extras(self, extras: Mapping[str, int], now: float) -> None:
+        for name, account in self.accounts.items():
+            if account.extra_micros != extras.get(name, 0):
+                self._accrue(account, now)
+                account.extra_micros = extras.get(name, 0)
+
+    def endow(self, name: str, moved_micros: int, minted_micros: int, now: float) -> None:
+        """Savings that follow a change of income. Those that move pass through the treasury."""
+        self.pay_income(name, now)
+        postings = [(TREASURY, -moved_micros), (MINT, -minted_micros), (name, moved_micros + minted_micros)]
+        self._post(Entry("rebalance", now, name, postings))
+
+    def note_policy(self, account: str, serial: int, digest: str, now: float) -> None:
+        self._post(Entry("policy", now, account, [], str(serial), memo=digest))
 
     def pay_income(self, name: str, now: float) -> None:
         """Called before a balance moves, so that the savings cap is judged on the balance that held."""
         account = self.person(name)
-        due, account.income_carry = self._income_due(account, now)
-        # When the clock steps back, time already paid for is not paid again. A clock that was far ahead
-        # paid no more than the savings cap, so it delays income by no more than the usual cap's worth.
-        account.paid_until_us = min(max(account.paid_until_us, _us(now)), _us(now + SAVINGS_HOURS * HOUR_S))
+        self._accrue(account, now)
+        due, account.accrued_micros = account.accrued_micros, 0
         if due:
             self._post(Entry("income", now, name, [(MINT, -due), (name, due)]))
 
     def transfer(self, sender: str, to: str, micros: int, reference: str, memo: str, now: float) -> None:
-        self.person(to)
+        self.open_person(to)
         if to == sender:
             raise InvalidInput("An account cannot transfer credits to itself.")
         standing = self.standing(sender, now)
@@ -169,6 +233,12 @@ class Ledger:
                 f"Another {format_credits(held)} are held for jobs until just after they end."
                 if held
                 else "",
+            )
+        if micros > self._headroom_micros(to, now) and self.members[sender].role != "admin":
+            raise Conflict(
+                f"That would take {to} above its ceiling, {self.currency.ceiling:g} times its savings cap.",
+                "Give less, or give it later.",
+                code="over_ceiling",
             )
         self.pay_income(sender, now)
         self.pay_income(to, now)
@@ -221,14 +291,50 @@ class Ledger:
         paid, freed = sum(new.values()), hold.left_micros if close else 0
         if close:
             del self.holds[voucher.id]
-        postings = [(held_book(voucher.account), -paid - freed), (TREASURY, paid), (voucher.account, freed)]
-        self._post(Entry(kind, now, voucher.account, postings, voucher.id, voucher.host, charged_micros=new))
+        # An owner who earned what it spent could bid without limit for nothing.
+        owner, earned = self.accounts[voucher.host].payee, 0
+        if paid and owner and owner != voucher.account:
+            self.pay_income(owner, now)
+            earned = min(paid, self._headroom_micros(owner, now))
+        postings = [(held_book(voucher.account), -paid - freed), (TREASURY, paid - earned)]
+        postings += [(voucher.account, freed), (owner, earned)]
+        entry = Entry(kind, now, voucher.account, postings, voucher.id, voucher.host, charged_micros=new)
+        entry.payee = owner if earned else ""
+        self._post(entry)
+        if (account := self.accounts[voucher.account]).closed:
+            self._sweep(account, now)
+
+    def _sweep(self, closed: Account, now: float) -> int:
+        name, heir = closed.member.name, closed.payee
+        while heir != TREASURY and self.accounts[heir].closed:
+            heir = self.accounts[heir].payee
+        if micros := self.books[name]:
+            if heir != TREASURY:
+                self.pay_income(heir, now)
+            self._post(Entry("closing", now, name, [(name, -micros), (heir, micros)], other=heir))
+        return micros
+
+    def _headroom_micros(self, name: str, now: float) -> int:
+        return max(0, self.ceiling_micros(name) - self.standing(name, now).balance_micros)
+
+    def _cap_follows_income(self, account: Account) -> bool:
+        return account.cap_micros == account.income_micros * self.currency.savings_hours
+
+    def _accrue(self, account: Account, now: float) -> None:
+        """Count income up to now, so that its rate can change without an entry in the journal."""
+        account.accrued_micros, account.income_carry = self._income_due(account, now)
+        # When the clock steps back, time already paid for is not paid again. A clock that was far ahead
+        # paid no more than the savings cap, so it delays income by no more than the usual cap's worth.
+        latest_us = _us(now + self.currency.savings_hours * HOUR_S)
+        account.paid_until_us = min(max(account.paid_until_us, _us(now)), latest_us)
+        self.touched.add(account.member.name)
 
     def _income_due(self, account: Account, now: float) -> tuple[int, int]:
         name = account.member.name
-        earned = account.income_micros * max(0, _us(now) - account.paid_until_us) + account.income_carry
-        due, carry = divmod(earned, _HOUR_US)
-        room = max(0, account.cap_micros - self.books[name] - self.books[held_book(name)])
+        rate = max(0, self.parts.get(name, account.income_micros) + account.extra_micros)
+        due, carry = divmod(rate * max(0, _us(now) - account.paid_until_us) + account.income_carry, _HOUR_US)
+        due += account.accrued_micros
+        room = max(0, self.cap_micros(name) - self.books[name] - self.books[held_book(name)])
         return (due, carry) if due < room else (room, 0)
 
     def _record_terms(
@@ -237,7 +343,8 @@ class Ledger:
         name = account.member.name
         self.accounts[name], self.members[name] = account, account.member
         terms = (account.member, account.income_micros, account.cap_micros)
-        self._post(Entry(kind, now, name, postings, terms=terms))
+        self.touched.add(name)
+        self._post(Entry(kind, now, name, postings, terms=terms, payee=account.payee))
 
     def _post(self, entry: Entry) -> None:
         entry.postings = [(book, micros) for book, micros in entry.postings if micros]
@@ -249,20 +356,19 @@ class Ledger:
             self.books[book] += micros
         self.entries.append(entry)
 
-
-def _apply_change(account: Account, change: AccountChange) -> None:
-    member = account.member
-    role = member.role if change.admin is None else "admin" if change.admin else "user"
-    account.member = Member(
-        member.name, role, change.public_key or member.public_key, change.unix_user or member.unix_user
-    )
-    if change.income is not None:
-        cap_follows_income = account.cap_micros == account.income_micros * SAVINGS_HOURS
-        account.income_micros = to_micros(change.income, "income")
-        if cap_follows_income:
-            account.cap_micros = account.income_micros * SAVINGS_HOURS
-    if change.savings_cap is not None:
-        account.cap_micros = to_micros(change.savings_cap, "savings cap")
+    def _apply_change(self, account: Account, change: AccountChange) -> None:
+        member = account.member
+        role = member.role if change.admin is None else "admin" if change.admin else "user"
+        account.member = Member(
+            member.name, role, change.public_key or member.public_key, change.unix_user or member.unix_user
+        )
+        if change.income is not None:
+            cap_follows_income = self._cap_follows_income(account)
+            account.income_micros = to_micros(change.income, "income")
+            if cap_follows_income:
+                account.cap_micros = account.income_micros * self.currency.savings_hours
+        if change.savings_cap is not None:
+            account.cap_micros = to_micros(change.savings_cap, "savings cap")
 
 
 def _us(seconds: float) -> int:

@@ -9,6 +9,7 @@ from tycoon_bank import journal, statements
 from tycoon_bank.admission import Admission, Entrance, read_invitations
 from tycoon_bank.audit import Auditor
 from tycoon_bank.invitations import Invitation
+from tycoon_bank.team_routes import Teams
 from tycoon_core import permissions, routes, signing, tokens
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
@@ -36,11 +37,15 @@ class BankConfig(NamedTuple):
 
 async def serve(config: BankConfig, listener: Listener, tasks: Supervisor) -> None:
     store = Store(config.redis_url, config.cluster, tokens.BANK)
-    await store.open(journal.FORMAT, may_be_new=config.is_new)
+    stored_format = await store.open(journal.FORMAT, may_be_new=config.is_new)
     snapshot = await journal.read_snapshot(store, config.key.public)
     bank = Bank(config, store, snapshot, await read_invitations(store, config.key.public))
+    if stored_format < journal.FORMAT:
+        store.write("SET", "format", journal.FORMAT)
     tasks.start(store.run())
     tasks.start(bank.expire_vouchers())
+    tasks.start(bank.teams.keep_lending())
+    tasks.start(bank.teams.follow_groups())
     await bank.found()
     await bank.api().serve(listener)
 
@@ -56,6 +61,8 @@ class Bank:
         self._directory_version = self._journal.length
         self._directory_changes = Changes()
         self._auditing = asyncio.Lock()
+        self.teams = Teams(store, self._journal, self._publish)
+        self._economy = self.teams.economy
         founders = {member.name for member in config.founders}
         self._admission = Admission(
             config.entrance, config.key, founders, store, self._ledger, invitations, self._record_member
@@ -73,7 +80,10 @@ class Bank:
         api.add(routes.DIRECTORY, self._directory, ("broker",))
         api.add(routes.VOUCHER, self._voucher, ("broker",))
         api.add(routes.CLAIM, self._claim, ("host",))
+        api.add(routes.OWNERS, self._owners, PEOPLE)
+        api.add(routes.SET_OWNER, self._set_owner, ("admin",))
         self._admission.add_to(api)
+        self.teams.add_to(api)
         return api
 
     async def found(self) -> None:
@@ -94,8 +104,7 @@ class Bank:
         while True:
             await asyncio.sleep(_EXPIRY_SWEEP_S)
             self._ledger.expire_vouchers(time.time())
-            if self._ledger.entries:
-                self._journal.record()
+            self._journal.save()
 
     async def _authenticate(self, token: str) -> Member:
         return tokens.authenticate(
@@ -103,6 +112,10 @@ class Bank:
         )
 
     def _record_member(self) -> None:
+        self.teams.follow_accounts()
+        self._publish()
+
+    def _publish(self) -> None:
         self._journal.record()
         self._directory_version = self._journal.length
         self._directory_changes.notify()
@@ -115,12 +128,15 @@ class Bank:
         return name
 
     async def _accounts(self, call: Call, _: None) -> list[AccountInfo]:
-        infos = [self._ledger.info(name, time.time()) for name in self._people()]
+        infos = [self._economy.info(name, time.time()) for name in self._people()]
         await self._store.commit()
         return infos
 
     async def _account(self, call: Call, _: None) -> AccountInfo:
-        info = self._ledger.info(self._visible_account(call), time.time())
+        return await self._info(self._visible_account(call))
+
+    async def _info(self, name: str) -> AccountInfo:
+        info = self._economy.info(name, time.time())
         await self._store.commit()
         return info
 
@@ -129,9 +145,13 @@ class Bank:
             now = time.time()
             self._ledger.open_account(request, now)
             self._record_member()
-            return self._ledger.info(request.name, now)
+            return self._economy.info(request.name, now)
 
-        return await self._store.once(call.key, digest(request), decide, AccountInfo)
+        info = await self._store.once(call.key, digest(request), decide, AccountInfo)
+        if not self._economy.plan.groups and not self._economy.strangers():
+            return info
+        await self.teams.groups_known()  # They may give it a team, and another income.
+        return await self._info(request.name)
 
     async def _change_account(self, call: Call, change: accounts.AccountChange) -> AccountInfo:
         self._store.check_writable()
@@ -143,14 +163,27 @@ class Bank:
         self._record_member()
         if disempowers:
             self._admission.withdraw_those_by(name)
+        await self.teams.groups_known()
         return await self._account(call, None)
+
+    async def _owners(self, call: Call, _: None) -> dict[str, str]:
+        owners = {host.partition(":")[2]: owner for host, owner in self._ledger.owners().items()}
+        await self._store.commit()
+        return owners
+
+    async def _set_owner(self, call: Call, ownership: accounts.Ownership) -> accounts.Ownership:
+        self._store.check_writable()
+        host = tokens.host_principal(call.http.match_info["name"])
+        self._ledger.set_owner(host, ownership.owner, time.time())
+        self._journal.record()
+        await self._store.commit()
+        return ownership
 
     async def _statement(self, call: Call, query: accounts.StatementQuery) -> accounts.Statement:
         name = self._visible_account(call)
         self._store.check_writable()
         self._ledger.pay_income(name, time.time())
-        if self._ledger.entries:
-            self._journal.record()
+        self._journal.save()
         return await statements.read(self._store, await self._account(call, None), query.limit)
 
     async def _transfer(self, call: Call, request: accounts.TransferRequest) -> accounts.TransferInfo:
@@ -159,7 +192,7 @@ class Bank:
 
         def decide() -> accounts.TransferInfo:
             self._ledger.transfer(sender, request.to, micros, transfer_id, request.memo, time.time())
-            receipt = self._journal.record(request.to)
+            receipt = self._journal.record()
             return accounts.TransferInfo(
                 transfer_id, sender, request.to, to_credits(micros), self._journal.length, receipt
             )
@@ -180,7 +213,8 @@ class Bank:
         await self._directory_changes.until(lambda: self._directory_version != query.version, query.wait_s)
         now = time.time()
         standings = {name: self._ledger.standing(name, now) for name in self._people()}
-        directory = Directory(self._directory_version, list(self._ledger.members.values()), standings)
+        plan, members = self._economy.plan, list(self._ledger.members.values())
+        directory = Directory(self._directory_version, members, standings, plan.policy.teams, plan.rights)
         await self._store.commit()
         return directory
 
@@ -199,7 +233,7 @@ class Bank:
         self._store.check_writable()
         try:
             self._ledger.settle(call.caller.name, claim, time.time())
-            return self._journal.record()
+            return self._journal.record("claim")
         finally:
             # "Already paid" lets a host forget its claim, so that too is said only of what is on disk.
             await self._store.commit()

@@ -1,11 +1,12 @@
-"""Statements: an index of the journal with one line for each job, transfer and day of income.
+"""Statements: an index of the journal with one line for each job, transfer and day of income or earnings.
 
 Reading one costs the lines shown, however long the account's history is.
 """
 
 import msgspec
 
-from tycoon_bank.ledger import Entry, held_book
+from tycoon_bank.ledger import TREASURY, held_book
+from tycoon_bank.records import Entry
 from tycoon_core.messages.accounts import AccountInfo, Statement, StatementLine
 from tycoon_core.money import to_credits
 from tycoon_core.service.store import Store
@@ -31,14 +32,19 @@ def record(store: Store, number: int, entry: Entry) -> None:
         store.write("HINCRBY", f"lines:{account}", line, micros)
         store.write("ZADD", f"statement:{account}", entry.at, line)
 
-    moved = dict(entry.postings).get(entry.account, 0)
-    if entry.kind == "opening" and moved:
-        add(entry.account, ("opening", number, "", ""), moved)
+    postings, day = dict(entry.postings), int(entry.at // _DAY_S)
+    moved = postings.get(entry.account, 0)
+    if entry.kind in ("opening", "rebalance") and moved:
+        add(entry.account, (entry.kind, number, "", ""), moved)
     elif entry.kind == "income":
-        add(entry.account, ("income", int(entry.at // _DAY_S), "", ""), moved)
-    elif entry.kind == "transfer":
-        add(entry.account, ("transfer", number, entry.other, entry.memo), moved)
-        add(entry.other, ("transfer", number, entry.account, entry.memo), -moved)
+        add(entry.account, ("income", day, "", ""), moved)
+    elif entry.kind == "closing" and entry.other == TREASURY:
+        add(entry.account, ("closing", number, "", ""), moved)
+    elif entry.kind in ("transfer", "closing"):
+        add(entry.account, (entry.kind, number, entry.other, entry.memo), moved)
+        add(entry.other, (entry.kind, number, entry.account, entry.memo), -moved)
+    elif entry.kind == "claim" and entry.payee:
+        add(entry.payee, ("earnings", day, entry.other, ""), postings[entry.payee])
     for job, micros in entry.charged_micros.items():
         add(entry.account, ("job", job, entry.other, ""), -micros)
 

@@ -12,7 +12,10 @@ from tycoon_core.messages.accounts import (
     AccountChange,
     AccountInfo,
     AuditReport,
+    ClosingRequest,
+    Closure,
     NewAccount,
+    Ownership,
     Statement,
     StatementQuery,
     TransferInfo,
@@ -140,6 +143,20 @@ class AccountOperations:
         if key:
             self.home.save_identity(Identity(name, key.secret))
         return info
+
+    def close_account(self, name: str, *, to: str | None = None) -> Steps[Closure]:
+        """End an account's income and key; its balance goes to `to` or the treasury (administrators)."""
+        return self.session.call(
+            BANK, routes.CLOSE_ACCOUNT, ClosingRequest(to), name=check_name(name, "an account's name")
+        )
+
+    def owners(self) -> Steps[dict[str, str]]:
+        """The account that earns what jobs pay, for each host that has one."""
+        return self.session.call(BANK, routes.OWNERS)
+
+    def set_owner(self, host: str, owner: str | None) -> Steps[Ownership]:
+        """Have an account earn what jobs pay at a host, or with None the treasury (administrators)."""
+        return self.session.call(BANK, routes.SET_OWNER, Ownership(owner), name=check_host_name(host))
 
     def invite(
         self,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal, Unpack
 
 from tycoon import submission
 from tycoon.account_operations import checked_key
-from tycoon.host_operations import HostOperations
 from tycoon.session import Steps
+from tycoon.team_operations import TeamOperations
 from tycoon_core import routes
 from tycoon_core.errors import Conflict, InvalidInput, Unavailable
 from tycoon_core.market import urgency_rate
@@ -42,7 +42,7 @@ _CANCEL_WAIT_S = 15
 _BID_TIMEOUT_S = 4
 
 
-class Operations(HostOperations):
+class Operations(TeamOperations):
     def submit(
         self, command: Sequence[submission.Word] = (), **options: Unpack[submission.Options]
     ) -> Steps[JobInfo]:

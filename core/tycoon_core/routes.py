@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeVar
 
-from tycoon_core.messages import accounts, advice, hosts, invitations, jobs, settlement, teams, usage
+from tycoon_core.messages import accounts, advice, hosts, invitations, jobs, policy, settlement, teams, usage
 from tycoon_core.signing import Signed
 
 MSGPACK = "application/msgpack"
@@ -85,6 +85,35 @@ CHANGE_ACCOUNT = Route(
     accounts.AccountChange,
     accounts.AccountInfo,
 )
+CLOSE_ACCOUNT = Route(
+    "POST /v1/accounts/{name}/close",
+    "End an account's income and key, and move its balance (administrators)",
+    accounts.ClosingRequest,
+    accounts.Closure,
+    keyed=True,
+)
+OWNERS = Route("GET /v1/owners", "The owner of each host that has one", None, dict[str, str])
+SET_OWNER = Route(
+    "PUT /v1/hosts/{name}/owner",
+    "Say who earns what jobs pay at a host (administrators)",
+    accounts.Ownership,
+    accounts.Ownership,
+)
+POLICY = Route("GET /v1/policy", "The teams and the currency, as they were set", None, policy.PolicyInfo)
+APPLY_POLICY = Route(
+    "PUT /v1/policy",
+    "Replace the teams and the currency",
+    policy.PolicyRequest,
+    policy.Difference,
+    keyed=True,
+)
+TEAMS = Route("GET /v1/teams", "List teams with their incomes", None, list[policy.TeamInfo])
+ADD_TEAM = Route("POST /v1/teams", "Add a team", teams.Team, policy.Difference, keyed=True)
+TEAM = Route("GET /v1/teams/{name}", "Show a team", None, policy.TeamInfo)
+CHANGE_TEAM = Route(
+    "PATCH /v1/teams/{name}", "Change, stop or start a team", policy.TeamChange, policy.Difference, keyed=True
+)
+REMOVE_TEAM = Route("DELETE /v1/teams/{name}", "Remove a team", None, policy.Difference, keyed=True)
 STATEMENT = Route(
     "GET /v1/accounts/{name}/statement", "Where the credits went", accounts.StatementQuery, accounts.Statement
 )

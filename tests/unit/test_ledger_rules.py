@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from tycoon_bank.ledger import CLAIM_GRACE_S, MINT, SAVINGS_HOURS, TREASURY, VOUCHER_LIFE_S, Ledger, held_book
+from tycoon_bank.ledger import CLAIM_GRACE_S, MINT, TREASURY, VOUCHER_LIFE_S, Ledger, held_book
 from tycoon_core.errors import TycoonError
 from tycoon_core.messages.accounts import AccountChange, Member, NewAccount
 from tycoon_core.messages.settlement import Claim, VoucherRequest
@@ -90,7 +90,7 @@ def test_clock_once_set_years_ahead_does_not_stop_income_for_years():
     ledger = new_ledger(income=10, balance=0)
     ledger.pay_income("ada", 1e8)
     ledger.transfer("ada", "bob", balance(ledger, 0), "t", "", 0)
-    assert balance(ledger, (SAVINGS_HOURS + 1) * HOUR_S) == 10 * MICROS
+    assert balance(ledger, (ledger.currency.savings_hours + 1) * HOUR_S) == 10 * MICROS
 
 
 @pytest.mark.parametrize(

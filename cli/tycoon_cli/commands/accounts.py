@@ -3,12 +3,12 @@
 import argparse
 import pwd
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from tycoon import Client
 from tycoon.home import Home
 from tycoon_cli import arguments, display, handover
+from tycoon_cli.actions import add_actions
 from tycoon_cli.commands.money import print_balance
 from tycoon_core import tokens
 from tycoon_core.errors import InvalidInput
@@ -38,13 +38,7 @@ def token(args: argparse.Namespace) -> None:
 
 
 def account_options(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="add|set|list|export|import")
-
-    def action(name: str, act: Callable[[argparse.Namespace], None], summary: str) -> argparse.ArgumentParser:
-        chosen: argparse.ArgumentParser = actions.add_parser(name, help=summary, description=summary)
-        chosen.set_defaults(act=act)
-        return chosen
-
+    action = add_actions(parser, "add|set|close|list|export|import", required=True)
     add = action("add", _add, "Open an account and save its key here (administrators)")
     change = action("set", _set, "Change an account (administrators)")
     for each in (add, change):
@@ -52,6 +46,10 @@ def account_options(parser: argparse.ArgumentParser) -> None:
         add_settings(each)
     add_balance(add)
     change.add_argument("--new-key", action="store_true", default=None, help="replace a lost or leaked key")
+    close = action("close", _close, "End an account's income and key, and move its balance (administrators)")
+    close.add_argument("name", metavar="NAME")
+    close.add_argument("--to", metavar="OTHER", help="who gets the balance (default: the treasury)")
+    display.add_json(close)
     display.add_json(action("list", _list, "List all accounts (administrators)"))
     action("export", _export, "Print an account's secret key and its cluster's addresses").add_argument(
         "name", metavar="NAME"
@@ -63,7 +61,7 @@ def account_options(parser: argparse.ArgumentParser) -> None:
 
 def add_balance(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--balance", type=arguments.number("balance"), metavar="CREDITS", help="(default: a day's income)"
+        "--balance", type=arguments.number("balance"), metavar="CREDITS", help="(see `tycoon currency`)"
     )
 
 
@@ -102,6 +100,25 @@ def _set(args: argparse.Namespace) -> None:
         _report(client.change_account(args.name, **changes), args.json)
 
 
+def _close(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        done = client.close_account(args.name, to=args.to)
+    if args.json:
+        display.print_json(done)
+        return
+    heir = done.to or "the treasury"
+    print(f"{done.name} is closed, and {format_credits(done.moved)} credits went to {heir}.", flush=True)
+    if done.held:
+        display.note(
+            f"Its jobs run on until they are cancelled. Hosts hold {format_credits(done.held)} credits "
+            f"for them, and what is left of that goes to {heir} too."
+        )
+    if done.hosts:
+        display.note(f"These hosts now have no owner: {', '.join(done.hosts)}.")
+    if done.withdrawn:
+        display.note(f"Its open invitations were withdrawn: {', '.join(done.withdrawn)}.")
+
+
 def _report(info: AccountInfo, as_json: bool) -> None:
     (display.print_json if as_json else print_balance)(info)
     sys.stdout.flush()
@@ -121,16 +138,17 @@ def _list(args: argparse.Namespace) -> None:
         display.print_json(accounts)
         return
     headers = ["ACCOUNT", "ROLE", "UNIX USER", "BALANCE cr", "SET ASIDE cr", "INCOME cr/h", "SAVINGS CAP cr"]
-    display.print_table(headers, map(_row, accounts))
+    display.print_table([*headers, "TEAM"], map(_row, accounts))
 
 
 def _row(info: AccountInfo) -> list[str]:
     amounts = (info.balance, info.held, info.income, info.savings_cap)
     return [
         info.name,
-        info.role + " (revoked)" * info.revoked,
+        info.role + (" (closed)" if info.closed else " (revoked)" * info.revoked),
         info.unix_user or "-",
         *map(format_credits, amounts),
+        info.team or "-",
     ]
 
 

@@ -1,8 +1,11 @@
 """hosts, host and drain: what is for sale, and what administrators set about it."""
 
 import argparse
+import contextlib
 
-from tycoon import Client
+import msgspec
+
+from tycoon import Client, Unavailable
 from tycoon_cli import cards, display
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.hosts import ANYONE, HostInfo
@@ -76,6 +79,7 @@ def host_options(parser: argparse.ArgumentParser) -> None:
     add("--unlabel", action="append", default=[], metavar="K", help="remove one; may be repeated")
     add("--dedicated", metavar="NAME", help="take only jobs that tolerate NAME; '' ends that")
     add("--allow", metavar="ACCOUNTS", help="who may tolerate it: alice,bob or '*'")
+    add("--owner", metavar="ACCOUNT", help="who earns what jobs pay there; 'none' for the treasury")
     display.add_json(parser)
 
 
@@ -89,8 +93,9 @@ def host(args: argparse.Namespace) -> None:
                 display.note(f"There is no account {', '.join(sorted(unknown))} yet. Check the spelling.")
         else:
             info = client.host(args.name)
+        owner = _owner(client, info.name, args.owner)
     if args.json:
-        display.print_json(info)
+        display.print_json({**msgspec.structs.asdict(info), "owner": owner})
         return
     silent = f", silent since {display.local_time(info.silent_since)}" if info.silent_since else ""
     display.print_fields(
@@ -101,11 +106,20 @@ def host(args: argparse.Namespace) -> None:
             "Jobs": f"{info.jobs}, with {info.paid_cores:.2f} cores paid "
             f"and {info.measured_cores:.2f} measured",
             "Price": f"{format_credits(info.price)} credits per core-hour",
+            "Owner": owner and f"{owner}, who earns what others pay here",
             "Dedicated": info.dedicated and f"to {info.dedicated}, for {', '.join(info.allowed)}",
             "Labels": " ".join(f"{name}={value}" for name, value in sorted(info.labels.items())),
         }
     )
     cards.print_cards([info])
+
+
+def _owner(client: Client, host: str, wanted: str | None) -> str | None:
+    if wanted is not None:
+        return client.set_owner(host, None if wanted.lower() in ("", "none") else wanted).owner
+    with contextlib.suppress(Unavailable):  # A host can be shown while the bank is down.
+        return client.owners().get(host)
+    return None
 
 
 def drain_options(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,9 @@
-"""balance, transfer, statement and audit: the bank."""
+"""balance, transfer, statement, currency and audit: the bank."""
 
 import argparse
 import contextlib
+
+import msgspec
 
 from tycoon import Client, Unavailable
 from tycoon_cli import arguments, display, exits
@@ -15,13 +17,23 @@ def print_balance(account: AccountInfo, arrears: float = 0) -> None:
     income, cap = format_credits(account.income), format_credits(account.savings_cap)
     display.print_fields(
         {
-            "Account": f"{account.name} ({account.role})",
+            "Account": f"{account.name} ({'closed' if account.closed else account.role})",
             "Unix user": account.unix_user,
+            "Team": account.team,
             "Balance": f"{format_credits(account.balance)} credits{held}",
             "Arrears": f"{format_credits(arrears)} credits of rent, which income pays first"
             if arrears
             else None,
             "Income": f"{income} credits/h, up to a balance of {cap}",
+            "Own income": f"{format_credits(account.own_income)} credits/h, which it would have outside teams"
+            if account.own_income != account.income
+            else None,
+            "Extra": f"{format_credits(account.extra_income)} credits/h from idle teammates"
+            if account.extra_income
+            else None,
+            "Lent": f"{format_credits(account.lent_income)} credits/h to busy teammates, while it is idle"
+            if account.lent_income
+            else None,
         }
     )
 
@@ -91,8 +103,39 @@ def _subject(line: StatementLine) -> str:
         "income": "income",
         "job": "jobs" if line.job is None else f"job {line.job}",
         "transfer": f"transfer {'from' if line.credits > 0 else 'to'} {line.other}",
+        "earnings": f"earned at {line.other.partition(':')[2]}",
+        "rebalance": "savings that followed a change of income",
+        "closing": f"left by {line.other}"
+        if line.credits > 0
+        else f"closed; left to {line.other or 'the treasury'}",
     }[line.kind]
     return f"{subject}: {line.memo}" if line.memo else subject
+
+
+def currency_options(parser: argparse.ArgumentParser) -> None:
+    display.add_json(parser)
+
+
+def currency(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        info, owners = client.policy(), client.owners()
+    rules = info.policy.currency
+    if args.json:
+        display.print_json({**msgspec.structs.asdict(rules), "pool": info.pool, "owners": owners})
+        return
+    source = (
+        "the sum of their members' own incomes" if info.policy.income is None else "as the team file says"
+    )
+    display.print_fields(
+        {
+            "Income": f"{format_credits(rules.income)} credits/h for a new account",
+            "Opening balance": f"{rules.opening_hours} hours of an account's income",
+            "Savings cap": f"{rules.savings_hours} hours of it",
+            "Ceiling": f"{rules.ceiling:g} times the cap, where transfers and earnings stop",
+            "Teams divide": f"{format_credits(info.pool)} credits/h, {source}" if info.policy.teams else None,
+            "Host owners": ", ".join(f"{host}: {owner}" for host, owner in sorted(owners.items())),
+        }
+    )
 
 
 def audit_options(parser: argparse.ArgumentParser) -> None:

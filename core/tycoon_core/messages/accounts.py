@@ -60,7 +60,12 @@ class Member(msgspec.Struct, frozen=True):
 
 
 class AccountInfo(msgspec.Struct):
-    """An account, in credits. `held` is the part of `balance` that vouchers have set aside at hosts."""
+    """An account, in credits. `held` is the part of `balance` that vouchers have set aside at hosts.
+
+    `team` is its default team. For a member of teams `income` is its part of theirs, and `own_income` what it
+    would have outside them. For now it gets `extra_income` from idle teammates, or gives them `lent_income`.
+    Transfers and earnings stop at `ceiling`.
+    """
 
     name: str
     role: Role
@@ -71,6 +76,12 @@ class AccountInfo(msgspec.Struct):
     income: float
     savings_cap: float
     revoked: bool = False
+    closed: bool = False
+    team: str | None = None
+    own_income: float = 0
+    extra_income: float = 0
+    lent_income: float = 0
+    ceiling: float = 0
 
 
 class AccountChange(Request, kw_only=True):
@@ -92,7 +103,7 @@ class AccountChange(Request, kw_only=True):
 
 
 class NewAccount(AccountChange, kw_only=True):
-    """By default: the Unix user of the same name, 100 credits an hour, and a day's income to start with."""
+    """By default: the Unix user of the same name, and the currency's income and opening balance."""
 
     name: str
     public_key: bytes
@@ -102,6 +113,40 @@ class NewAccount(AccountChange, kw_only=True):
         super().__post_init__()
         check_name(self.name, "an account's name")
         to_micros(self.balance or 0, "balance")
+
+
+class ClosingRequest(Request):
+    """The balance goes to the account `to`, or else to the treasury."""
+
+    to: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.to is not None:
+            check_name(self.to, "an account's name")
+
+
+class Closure(msgspec.Struct):
+    """`moved` credits have gone to `to`. What is left of the `held` follows as hosts return it.
+
+    `hosts` have lost their owner, and `withdrawn` are the open invitations for or by the account.
+    """
+
+    name: str
+    to: str | None
+    moved: float
+    held: float
+    hosts: list[str]
+    withdrawn: list[str]
+
+
+class Ownership(Request, omit_defaults=False):
+    """The account that earns what jobs pay at a host. With null it goes to the treasury."""
+
+    owner: str | None
+
+    def __post_init__(self) -> None:
+        if self.owner is not None:
+            check_name(self.owner, "an account's name")
 
 
 class TransferRequest(Request):
@@ -136,10 +181,13 @@ class StatementQuery(Request):
 
 
 class StatementLine(msgspec.Struct):
-    """All that one job has cost, one day's income, or one transfer. `at` is its latest movement."""
+    """All that one job has cost, a day's income or earnings at one host, or a single movement.
+
+    `at` is its latest movement. A `rebalance` is savings that followed a change of income.
+    """
 
     at: float
-    kind: Literal["opening", "income", "job", "transfer"]
+    kind: Literal["opening", "income", "job", "transfer", "earnings", "rebalance", "closing"]
     credits: float
     job: int | None = None
     other: str = ""

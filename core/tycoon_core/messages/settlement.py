@@ -33,13 +33,17 @@ class Claim(Signable, frozen=True, tag="tycoon.claim.v1"):
 
 
 class Receipt(Signable, frozen=True, tag="tycoon.receipt.v1"):
-    """The bank's word that the journal holds this entry, with everything before it as `digest` fixes it."""
+    """The bank's word that the journal holds this entry, with everything before it as `digest` fixes it.
+
+    `charter` counts the times that the policy had been stored by then.
+    """
 
     entry: int
     digest: bytes
     kind: str
     reference: str
     postings: Postings
+    charter: int = 0
 
 
 class VoucherRequest(Request):

@@ -4,12 +4,14 @@ from typing import Literal
 
 import msgspec
 
-from tycoon_core.messages.accounts import Request
-
 Order = Literal["bid", "fifo", "fair"]
 
 
-class Amount(Request, frozen=True):
+class Setting(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A request that is kept as it came."""
+
+
+class Amount(Setting, frozen=True):
     """Some of each resource. One that is left out counts as `percent` of the whole, if that is given."""
 
     cpus: float | None = None
@@ -18,7 +20,7 @@ class Amount(Request, frozen=True):
     percent: float | None = None
 
 
-class Team(Request, frozen=True, kw_only=True):
+class Team(Setting, frozen=True, kw_only=True):
     """`name` is a path such as `research.vision`. A team's limits also bind all the teams beneath it.
 
     `min` is guaranteed, and `max` caps what running jobs have asked for; a percentage is of the cluster.
@@ -32,10 +34,10 @@ class Team(Request, frozen=True, kw_only=True):
 
     name: str
     weight: float = 1
-    members: dict[str, float] = {}
-    submitters: list[str] = []
-    admins: list[str] = []
-    default_for: list[str] = []
+    members: dict[str, float] = msgspec.field(default_factory=dict)
+    submitters: list[str] = msgspec.field(default_factory=list)
+    admins: list[str] = msgspec.field(default_factory=list)
+    default_for: list[str] = msgspec.field(default_factory=list)
     order: Order = "bid"
     stopped: bool = False
     min: Amount | None = None
