@@ -52,13 +52,6 @@ class Broker:
         for field, price in msgspec.structs.asdict(after).items():
             setattr(prices, field, price)
 
-    def settle(self) -> None:
-        """Send hosts what has been decided, and the rents that follow from it."""
-        self.store.sync()
-        if self.life.watched:
-            self.dispatcher.on_tick()
-            self.store.sync()
-
 
 class Specs:
     """Card models are numbered, since a trace's names for them need not be valid labels."""

@@ -188,9 +188,16 @@ class Cluster:
                 self._broker.roster.on_reports(host.name, host.reports())
 
     def _settle(self) -> None:
+        """Rents are set just once, since a rent can change the waiting bid from which it comes."""
+        self._exchange()
+        if self._broker.life.watched:
+            self._broker.dispatcher.on_tick()
+            self._exchange()
+
+    def _exchange(self) -> None:
         """Let hosts and broker answer each other until neither has more to say."""
         while True:
-            self._broker.settle()
+            self._broker.store.sync()
             self._fund()
             if not (stale := [host for host in self.hosts if host.stale]):
                 return
