@@ -1,6 +1,7 @@
 """A comparison as one HTML file that asks for nothing else. It replaces only an earlier report."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -133,7 +134,8 @@ def _plot(comparison: Comparison, groups: Mapping[str, str]) -> str:
         chart.add(
             policy, [round(figures[name].mean, 3) if name in figures else None for name in shown.values()]
         )
-    return str(chart.render(is_unicode=True))
+    # The script holds only settings for tooltips, which need code from another site.
+    return re.sub("<script.*?</script>", "", chart.render(is_unicode=True), flags=re.DOTALL)
 
 
 def _style(colours: list[str]) -> object:

@@ -31,9 +31,7 @@ def read(
         return swf.read(path.name, lines, pool)
     raise InvalidInput(
         f"{path} has no header of sacct --parsable2 or of Alibaba's list of pods, and no row of 18 numbers "
-        "as in the Standard Workload Format."
-        if lines
-        else f"{path} is empty.",
+        "as in the Standard Workload Format.",
         f"From Slurm, export a trace with: {sacct.COMMAND}",
         code="bad_trace",
     )

@@ -21,8 +21,9 @@ HEAD_LINES = 200
 
 _SEPARATORS = "|,\t;"
 _FILLER = _SEPARATORS + ' "\xa0\x1a\ufeff'
+_TOTALS = ("total", "totals", "grandtotal", "subtotal", "sum")
 # `12.000` is twelve to some and twelve thousand to others.
-_WHOLE = re.compile(r"\+?\d+(\.00?)?")
+_WHOLE = re.compile(r"\+?\d+(\.00?|(\.\d+)?[eE]\+?\d+)?")
 
 Line = tuple[int, str]
 Cells = dict[str, str]
@@ -50,6 +51,8 @@ def read_lines(path: Path) -> list[Line]:
             "Export a shorter period.",
         )
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(_FILLER)]
+    if not lines:
+        raise InvalidInput(f"{path} is empty.", code="bad_trace")
     for number, line in lines:
         if len(line) > MAX_LINE_CHARS:
             raise TooLarge(f"Line {number} of {path} is longer than {MAX_LINE_CHARS:,} characters.")
@@ -78,6 +81,8 @@ class Table(NamedTuple):
             cells, width = _cells(line, self.separator), len(self.columns)
             if key(cells[0]) == self.columns[0] and list(map(key, cells[:width])) == self.columns:
                 return None
+            if key(cells[0]) in _TOTALS:
+                raise Unusable("it is a row of totals")
             if len(cells) < width or any(cells[width:]):
                 raise Unusable(f"it does not have the header's {width} cells", line)
             return parse(dict(zip(self.columns, cells, strict=False)))
