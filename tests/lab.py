@@ -17,23 +17,9 @@ from tycoon_core.messages.cards import CardOffer
 from tycoon_core.messages.jobs import JobSpec
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.money import HOUR_S, MICROS
+from tycoon_sim.market.broker import NoStore
 
 GIB = 1 << 30
-
-
-class SlowStore:
-    """Keeps nothing, and holds follow-ups back until `sync`, as a disk would."""
-
-    def __init__(self):
-        self.follow_ups = []
-        self.then = self.follow_ups.append
-
-    def write(self, *words):
-        pass
-
-    def sync(self):
-        while self.follow_ups:
-            self.follow_ups.pop(0)()
 
 
 class Host:
@@ -43,7 +29,7 @@ class Host:
         self.name, self.cores, self.sent, self.closed = name, cores, [], False
         self.terms, self.spent, self.rents, self.probes, self.stopping = {}, {}, {}, [], set()
         self.now = lambda: 1
-        self.started = {}
+        self.started, self.floors = {}, {}
 
     def send(self, message):
         self.sent.append(message)
@@ -53,6 +39,8 @@ class Host:
                 self.spent[message.terms.key], self.started[message.terms.key] = 0, self.now()
             case link.Rent():
                 self.rents[message.key] = message.rate_micros
+            case link.Guarantee():
+                self.floors[message.key] = message.cores
             case link.Probe():
                 self.probes.append(message.key)
             case link.Stop() if message.key in self.terms:
@@ -80,17 +68,18 @@ class Host:
             terms.rate_micros * terms.portion * (self.spent[key] != terms.budget_micros)
             for key, terms in self.terms.items()
         ]
-        price, shares = market.clear(self.cores, bids, [terms.cpus for terms in self.terms.values()])
+        floors, caps = [self.floors.get(key, 0) for key in self.terms], [t.cpus for t in self.terms.values()]
+        price, shares = market.clear_above(floors, self.cores, bids, caps)
         reports = []
         for (key, terms), bid, cores in zip(self.terms.items(), bids, shares, strict=True):
-            self.spent[key] += int(price * cores * seconds / HOUR_S)
+            self.spent[key] += int(min(bid, price * cores) * seconds / HOUR_S)
             if terms.budget_micros is not None:
                 self.spent[key] = min(self.spent[key], terms.budget_micros)
             status = link.Status(
                 state="running", started_at=self.started[key], spent_micros=self.spent[key], funded_micros=bid
             )
             status.wanted_cores, status.paid_cores, status.measured_cores = terms.cpus, cores, cores
-            status.paying_micros = price * cores
+            status.paying_micros = min(bid, price * cores)
             reports.append(link.Report(key, terms.bid, status))
         return link.Reports(price, reports)
 
@@ -105,7 +94,7 @@ class Host:
 
 class Lab:
     def __init__(self):
-        self.now, self.store, self.hosts, self.jobs = 100.0, SlowStore(), {}, {}
+        self.now, self.store, self.hosts, self.jobs = 100.0, NoStore(), {}, {}
         self.standing = Standing(2400 * MICROS, 2400 * MICROS, 100 * MICROS)
         self.records = Records(self.store)
         self.life = Lifecycle(self.records, lambda owner: self.standing, lambda: self.now)

@@ -14,9 +14,10 @@ import msgspec
 from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import Books, HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
+from tycoon_broker.line import Ask
 from tycoon_broker.matching import Matcher
 from tycoon_broker.paces import Appetite, Paces, purchase
-from tycoon_broker.placement import Ask
+from tycoon_broker.quotas import Quotas
 from tycoon_broker.records import Records
 from tycoon_broker.rents import Application, Standings
 from tycoon_core.messages import link
@@ -45,7 +46,9 @@ class Bids:
         matcher: Matcher,
         links: Mapping[str, Link],
         standing: Callable[[str], Standing],
+        quotas: Quotas,
     ) -> None:
+        self._quotas = quotas
         self._records = records
         self._books = books
         self._matcher = matcher
@@ -65,7 +68,7 @@ class Bids:
 
     def appetite(self, job: LiveJob) -> Appetite:
         terms = job.record.terms
-        left_s, tasks = terms.time_s, max(1, job.tasks.unfinished) if job.is_array else 1
+        left_s, tasks = terms.time_s or terms.longest_s, max(1, job.tasks.unfinished) if job.is_array else 1
         if left_s and job.attempts and (job.is_gang or not job.is_array):
             left_s = abs(left_s - next(iter(job.attempts.values())).status.work_s) or 1
         return Appetite(terms.owner, terms.bid.urgency, job.shape, self.width(job), tasks, left_s, job.id)
@@ -111,7 +114,10 @@ class Bids:
 
     def ask(self, job: LiveJob, counted_micros: float) -> Ask:
         micros = counted_micros * self.next_portion(job) * bool(job.unallowed_micros)
-        return Ask(micros, micros / self.task_size(job) if job.shape.holds else None)
+        unit_micros = micros / self.task_size(job) if job.shape.holds else None
+        if not job.record.terms.team:
+            return Ask(micros, unit_micros)
+        return self._quotas.ask(self._quotas.request(job), micros, unit_micros)
 
     def weigh(self, job: LiveJob) -> tuple[float, str | None]:
         """What the whole job's bid counts for in the queue, and the reason if it may not begin a hold."""
@@ -125,11 +131,13 @@ class Bids:
             terms.bid,
             terms.rate_micros,
             self.next_portion(job),
-            terms.time_s,
+            terms.time_s or terms.longest_s,
             job.is_preemptible,
             sum(attempt.rent_micros for attempt in job.attempts.values()),
         )
-        return self.standings.weigh(ask, standing)
+        counted, refusal = self.standings.weigh(ask, standing)
+        is_owed = refusal and terms.team and self._quotas.guarantors(self._quotas.request(job), starting=True)
+        return counted, None if is_owed else refusal
 
     def repace_all(self, placed: Iterable[LiveJob], now: float) -> None:
         appetites = {job: self.note(job) for job in placed}

@@ -128,6 +128,7 @@ class Books:
         self.clock = self.holds_clock = 0
         self.cores = self.mem_bytes = self.gpus = 0
         """Of all hosts, whether or not they are up."""
+        self.card_sizes: Counter[int] = Counter()
         self.arrears: Counter[str] = Counter()
         self.crowds: Counter[tuple[Family, str | None]] = Counter()
         self._changed: OrderedDict[str, int] = OrderedDict()
@@ -231,6 +232,8 @@ class Books:
         self.cores += book.offer.cores * step
         self.mem_bytes += book.offer.mem_bytes * step
         self.gpus += len(book.offer.cards) * step
+        for card in book.offer.cards:
+            self.card_sizes[card.mem_bytes] += step
         for stake in book.stakes.values():
             self._count(book, stake, step)
 

@@ -10,11 +10,12 @@ from tycoon_core import routes, tokens
 from tycoon_core.errors import Unauthenticated, Unavailable
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.settlement import DirectoryQuery, Standing
+from tycoon_core.messages.teams import Rights, Team
 
 _REFRESH_S = 2
 _RETRY_S = 0.1
 _MAX_LOOKUPS = 4
-_NEW_KEY_S = 0.5
+_CATCH_UP_S = 0.5
 
 
 class DirectoryCopy:
@@ -25,6 +26,8 @@ class DirectoryCopy:
         self._lookups = asyncio.Semaphore(_MAX_LOOKUPS)
         self.members: dict[str, Member] = {}
         self.standings: dict[str, Standing] = {}
+        self.teams: list[Team] = []
+        self.rights: dict[str, Rights] = {}
         self.on_change: Callable[[bool], None] = lambda members_changed: None
 
     async def refresh(self, wait_s: float = 0) -> None:
@@ -34,7 +37,7 @@ class DirectoryCopy:
             return  # Overtaken by a later reply.
         members_changed, self._version = directory.version != self._version, directory.version
         self.members = {member.name: member for member in directory.members}
-        self.standings = directory.standings
+        self.standings, self.teams, self.rights = directory.standings, directory.teams, directory.rights
         self.on_change(members_changed)
 
     async def fetch(self, wait_s: float = 0) -> None:
@@ -59,9 +62,13 @@ class DirectoryCopy:
         if code == "unknown_account":
             await self._look_up()
         elif code in ("revoked", "bad_signature"):
-            with contextlib.suppress(Unavailable, TimeoutError):
-                await asyncio.wait_for(self._look_up(), _NEW_KEY_S)
+            await self.catch_up()
         return self._check(token)
+
+    async def catch_up(self) -> None:
+        """Ask the bank for what may have changed an instant ago, but do not depend on it."""
+        with contextlib.suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(self._look_up(), _CATCH_UP_S)
 
     async def _look_up(self) -> None:
         async with self._lookups:

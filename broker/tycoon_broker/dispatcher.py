@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from tycoon_broker import gangs, matching
+from tycoon_broker.guarantees import Guarantees
 from tycoon_broker.jobs import JobRecord, LiveJob, Plan, task_table
 from tycoon_broker.landlord import Landlord
 from tycoon_broker.lifecycle import Lifecycle
@@ -13,6 +14,7 @@ from tycoon_broker.lines import Lines
 from tycoon_broker.records import RERUN_DAYS
 from tycoon_broker.roster import Roster
 from tycoon_broker.tasks import MAX_ATTEMPTS
+from tycoon_broker.teams import NOTHING
 from tycoon_core.dependencies import is_met, parse_dependencies
 from tycoon_core.each_line import growth_bytes
 from tycoon_core.errors import Conflict, InvalidInput, TooLarge
@@ -53,11 +55,25 @@ class Dispatcher:
     def __init__(self, life: Lifecycle, roster: Roster) -> None:
         self._life, self._records, self._bids = life, life.records, life.bids
         self._roster = roster
-        self._landlord = Landlord(life)
+        self._landlord, self._guarantees = Landlord(life), Guarantees(life)
         for job in self._records.live.values():
             life.resume(job)
 
-    def check_feasible(self, shape: matching.Shape, plan: Plan) -> None:
+    def check(
+        self, owner: str, needs: Needs | Terms, plan: Plan
+    ) -> tuple[str | None, matching.Shape, float | None]:
+        """Refuse a job that cannot be taken. Returns its team, its shape there, and its limit on time."""
+        quotas, teams = self._life.quotas, self._life.quotas.teams
+        team, shape = teams.choose(owner, needs.team), plan.shape(owner, needs)
+        if team is None:
+            self._check_feasible(shape, plan)
+            return None, shape, None
+        shape = shape._replace(mem_bytes=teams.memory_for(team, needs.mem_bytes))
+        self._check_feasible(shape, plan)
+        quotas.check_submission(owner, team, NOTHING.plus(quotas.tallies.task(shape), plan.nodes))
+        return team, shape, teams.longest_s(team, needs.time_s)
+
+    def _check_feasible(self, shape: matching.Shape, plan: Plan) -> None:
         books = self._life.books.hosts.values()
         if shape.tolerate:
             matching.check_tolerations(books, shape)
@@ -72,7 +88,7 @@ class Dispatcher:
     ) -> int:
         """`awaited` are the jobs that `spec.after` names."""
         plan, now = make_plan(spec, lines), self._life.clock()
-        self.check_feasible(plan.shape(owner, spec), plan)
+        team, shape, longest_s = self.check(owner, spec, plan)
         _check_goal(spec, spec.cpus, plan.array is not None, now)
         if lines and growth_bytes(spec.command, lines.longest_bytes) > MAX_PROGRAM_BYTES:
             raise TooLarge(
@@ -87,7 +103,7 @@ class Dispatcher:
             command=spec.command,
             cwd=spec.cwd,
             cpus=spec.cpus,
-            mem_bytes=spec.mem_bytes,
+            mem_bytes=shape.mem_bytes,
             time_s=spec.time_s,
             budget_micros=None if spec.budget is None else to_micros(spec.budget, "budget"),
             submitted_at=now,
@@ -97,6 +113,8 @@ class Dispatcher:
             gpus=spec.cards,
             gpu_mem_bytes=spec.gpu_mem_bytes,
             preemptible=spec.preemptible,
+            team=team,
+            longest_s=longest_s,
         )
         record = JobRecord(terms, Status(), plan=plan, after=parse_dependencies(spec.after))
         payload = msgspec.msgpack.encode(link.Payload(spec.script, spec.env, spec.umask))
@@ -165,7 +183,12 @@ class Dispatcher:
                 if other.finished and not is_met(record.after[other.id], other.state):
                     raise Conflict(f"Job {job.id} waits for job {other.id}, which has ended: {other.state}.")
             record.declined = {}
-            self.check_feasible(job.shape, record.plan)
+            team, shape, longest_s = self.check(record.terms.owner, record.terms, record.plan)
+            record.terms.team, record.terms.mem_bytes, record.terms.longest_s = (
+                team,
+                shape.mem_bytes,
+                longest_s,
+            )
             job.payload, job.lines = kept[0], Lines.unpack(kept[1]) if kept[1] else None
             record.status = link.absorb(Status(started_at=record.status.started_at), record.status)
             record.terms.cancel, record.counts = False, None
@@ -182,7 +205,8 @@ class Dispatcher:
         self._life.schedule()
 
     def on_tick(self) -> None:
-        """Even out gangs, give up on silent hosts, steer towards goals, set rents and preempt."""
+        """Even out gangs, give up on silent hosts, steer towards goals, set floors and rents, and preempt."""
+        self._guarantees.on_tick()
         for job in [job for job in self._life.watched.values() if job.is_gang]:
             if rank := gangs.unanswered(job, self._life.clock()):
                 detail = f"{rank.host} did not say within {gangs.ANSWER_S} s whether it could run the job."

@@ -9,6 +9,7 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.obstacles import Survey
 from tycoon_broker.outlooks import card_outlook
 from tycoon_broker.roster import Roster
+from tycoon_broker.views import team_limit
 from tycoon_core.market import URGENCIES, urgency_rate
 from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.cards import IDLE_S
@@ -144,6 +145,8 @@ class _Explainer:
             )
             if info.reason is None and not (job.waits_for_host or info.goal):
                 self._advise_speed(outlook, info.wanted_cores)
+        if cores := sum(attempt.floor_cores for attempt in job.attempts.values()):
+            self._say(f"Its team's guarantee gives it {format_cores(round(cores, 2))}, whatever others bid.")
         if info.reason not in (None, "host_unreachable") and info.detail:
             self._say(info.detail)
         young = not info.started_at or outlook.now - info.started_at < 3
@@ -165,6 +168,13 @@ class _Explainer:
         if job.throttled:
             self._say(f"{_count(pending, 'task')} to go; its throttle lets {info.throttle} run at once.")
             return
+        if limit := team_limit(self._life, job):
+            self._say(f"{_count(pending, 'task')} to go. {limit.detail}" if job.attempts else limit.detail)
+            self._team_order(
+                "Its bid decides only which of the team's waiting jobs goes first."
+                * (limit.code == "team_limit")
+            )
+            return
         survey = Survey(self._life, job)
         self._answer.obstacles = survey.obstacles
         lead = f"{_count(pending, 'task')} to go, with no room now." if job.attempts else info.detail
@@ -176,6 +186,17 @@ class _Explainer:
             self._say("It has no budget left to bid with.")
         elif not self._life.bids.weigh(job)[1]:
             self._advise_start(survey)
+        self._team_order()
+
+    def _team_order(self, by_bid: str = "") -> None:
+        if name := self._life.quotas.line_of(self._job.id):
+            fair = self._life.quotas.teams.by_name[name].order == "fair"
+            first = "the user who has least, then by " * fair
+            self._say(
+                f"In the team {name} jobs go by {first}urgency, then oldest first; no rate changes that."
+            )
+        elif by_bid:
+            self._say(by_bid)
 
     def _advise_start(self, survey: Survey) -> None:
         job, portion = self._job, self._life.bids.next_portion(self._job)

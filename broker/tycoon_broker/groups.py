@@ -186,6 +186,10 @@ class Group:
                 counts.skipped_blocked += 1
             else:
                 yield book.name
+        # A host can become crowded by what starts at another.
+        for name in self._short.keys() & suited.keys() if self.kind.family else ():
+            if self.kind.crowds(self._books, self._books.hosts[name]):
+                yield name
         for value in [value for value in self._crowds if not self.kind.is_crowded(self._books, value)]:
             yield from self._crowds.pop(value)
 

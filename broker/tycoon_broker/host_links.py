@@ -27,6 +27,7 @@ from tycoon_core.service.web import Call
 _TICK_S = 0.5
 _CLOCK_TICKS = 20
 _SAVE_TICKS = 120
+_USAGE_TICKS = 600
 
 
 class HostLinks:
@@ -93,6 +94,7 @@ class HostLinks:
 
     def on_directory(self, members_changed: bool) -> None:
         if members_changed:
+            self._life.quotas.teams.replace(self._directory.teams, self._directory.rights)
             for host in [host for host in self._life.books.hosts if not self._is_member(host)]:
                 self._roster.on_revoked(host)
             self._broadcast(self._members())
@@ -110,6 +112,8 @@ class HostLinks:
                 self._broadcast(link.Clock(self._session.now()))
             if not tick % _SAVE_TICKS:
                 self._life.records.save_averages()
+            if not tick % _USAGE_TICKS:
+                self._life.count_usage(self._life.placed.values())
 
     def _is_member(self, host: str) -> bool:
         member = self._directory.members.get(tokens.host_principal(host))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from itertools import islice
 
 from tycoon_broker import explain, views
+from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.jobs import LiveJob
 from tycoon_broker.lifecycle import Lifecycle
@@ -14,9 +15,9 @@ from tycoon_broker.outputs import Outputs
 from tycoon_broker.roster import Roster
 from tycoon_core import permissions, routes
 from tycoon_core.dependencies import parse_dependencies
-from tycoon_core.errors import InvalidInput, NotFound, Unavailable
+from tycoon_core.errors import InvalidInput, NotFound, TycoonError, Unavailable
 from tycoon_core.messages import jobs
-from tycoon_core.messages.accounts import PEOPLE
+from tycoon_core.messages.accounts import PEOPLE, Member
 from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.jobs import JobInfo, OutputPage, OutputQuery
 from tycoon_core.service.web import Api, Call, digest
@@ -27,7 +28,15 @@ _FOLLOW_POLL_S = 30
 
 
 class JobRoutes:
-    def __init__(self, life: Lifecycle, roster: Roster, dispatcher: Dispatcher, outputs: Outputs) -> None:
+    def __init__(
+        self,
+        life: Lifecycle,
+        roster: Roster,
+        dispatcher: Dispatcher,
+        outputs: Outputs,
+        directory: DirectoryCopy,
+    ) -> None:
+        self._directory = directory
         self._life, self._records, self._store = life, life.records, life.records.store
         self._roster = roster
         self._dispatcher = dispatcher
@@ -55,6 +64,13 @@ class JobRoutes:
         permissions.check_may_manage(call.caller, job.record.terms, action)
         return job
 
+    async def _overseen(self, call: Call, action: str) -> LiveJob:
+        """A team's administrators may do this too, though they may not read its jobs' commands or output."""
+        job = await self._records.find(call.job_id)
+        if job.record.terms.team not in self._life.quotas.teams.administered_by(call.caller.name):
+            permissions.check_may_manage(call.caller, job.record.terms, action)
+        return job
+
     async def _submit(self, call: Call, spec: jobs.JobSpec) -> JobInfo:
         lines = None if spec.lines is None else await asyncio.to_thread(Lines, text_bytes(spec.lines))
         try:
@@ -63,6 +79,10 @@ class JobRoutes:
             raise InvalidInput(
                 f"{missing.detail[:-1]} to wait for.", missing.hint, code="bad_dependency"
             ) from None
+        try:
+            self._life.quotas.teams.choose(call.caller.name, spec.team)
+        except TycoonError:
+            await self._directory.catch_up()
         job_id = await self._store.once(
             call.key,
             digest(spec),
@@ -105,7 +125,7 @@ class JobRoutes:
         return views.job_view(self._life, job, call.caller, host_silent=bool(unconfirmed()))
 
     async def _cancel(self, call: Call, _: None) -> JobInfo:
-        job = await self._managed(call, "cancel")
+        job = await self._overseen(call, "cancel")
         self._store.check_writable()
         self._dispatcher.on_cancel(job)
         await self._store.commit()
@@ -135,8 +155,11 @@ class JobRoutes:
         ]
 
     async def _why(self, call: Call, _: None) -> Explanation:
-        job = await self._managed(call, "ask about")
-        return explain.explain(self._life, self._roster, job, self._view(call, job))
+        job = await self._overseen(call, "ask about")
+        as_owner = views.job_view(self._life, job, Member(job.record.terms.owner, "user", b""))
+        answer = explain.explain(self._life, self._roster, job, as_owner)
+        answer.job = self._view(call, job)
+        return answer
 
     async def _outlook(self, call: Call, _: None) -> Outlook:
         job = await self._managed(call, "ask about")

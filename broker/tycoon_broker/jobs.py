@@ -76,6 +76,9 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     rent_micros: int = 0
     port: int = 0
     """For a rank, once its host has answered."""
+    floor_cores: float = 0.0
+    counted: tuple[float, int, float] = (0.0, 0, 0.0)
+    """How much CPU time and spending are in the usage reports, and up to when what it holds is."""
 
     @property
     def key(self) -> int:

@@ -56,13 +56,18 @@ class Landlord:
         for job in holders:
             preemptible = job.is_preemptible
             rate = life.bids.weigh(job)[0] if preemptible and not job.has_spent_budget else 0
+            team, quotas = job.record.terms.team, life.quotas
+            guarantors = (
+                quotas.guarantors(quotas.request(job), starting=False) if team and preemptible else ()
+            )
+            standing = team, guarantors, quotas.line_of(job.id) is not None
             for attempt in job.attempts.values():
                 if attempt.stop_cause or job.record.terms.cancel:
                     stopping[attempt.host].add(attempt.key)
                 elif preemptible and (started_at := attempt.status.started_at):
                     unit_bid = rate * job.hosts[attempt.host].portion / life.bids.task_size(job)
                     candidates[attempt.host].append(
-                        preemption.Candidate(unit_bid, now - started_at, attempt.key)
+                        preemption.Candidate(unit_bid, now - started_at, attempt.key, *standing)
                     )
                     found[attempt.key] = job, attempt
         victims = list(preemption.choose(life.books, life.queue.waiters, candidates, stopping))

@@ -7,19 +7,20 @@ up. That is why no task runs twice unless its owner asked for retries.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
 
 import msgspec
 
-from tycoon_broker import endings, gangs
+from tycoon_broker import endings, gangs, usage
 from tycoon_broker.bids import Bids, Link
 from tycoon_broker.books import Books, Stake
 from tycoon_broker.groups import Kind, Spot
 from tycoon_broker.jobs import Attempt, LiveJob, StopCause
 from tycoon_broker.placement import Queue
 from tycoon_broker.preemption import GRACE_S
+from tycoon_broker.quotas import Quotas
 from tycoon_broker.records import Records
 from tycoon_broker.tasks import MAX_ATTEMPTS
 from tycoon_core.dependencies import is_met
@@ -34,13 +35,13 @@ _PASS_STARTS = 500
 
 def kind_of(job: LiveJob) -> Kind:
     terms, plan, bid = job.record.terms, job.record.plan, job.record.terms.bid
-    alike = (terms.owner, bid.urgency, bid.rate_micros, not job.unallowed_micros)
+    alike = (terms.owner, terms.team, bid.urgency, bid.rate_micros, not job.unallowed_micros)
     shape = job.shape
     return Kind(
         shape,
         bidder=job.id
         if job.is_array or bid.goal
-        else (alike, terms.time_s, shape.holds and terms.preemptible),
+        else (alike, terms.time_s, terms.longest_s, shape.holds and terms.preemptible),
         prefer=plan.prefer,
         family=job.family,
         most_together=parse_spread(plan.spread).most if plan.spread else 0,
@@ -58,9 +59,10 @@ class Lifecycle:
         self.records = records
         self.clock = clock
         self.books = Books()
-        self.queue = Queue(self.books)
+        self.quotas = Quotas(self.books, records.live)
+        self.queue = Queue(self.books, self.quotas)
         self.links: dict[str, Link] = {}
-        self.bids = Bids(records, self.books, self.queue.matcher, self.links, standing)
+        self.bids = Bids(records, self.books, self.queue.matcher, self.links, standing, self.quotas)
         self.placed: dict[int, LiveJob] = {}
         """The jobs that have an attempt at a host."""
         self.watched: dict[int, LiveJob] = {}
@@ -83,6 +85,7 @@ class Lifecycle:
             if other.finished and (refusal := self.judge_dependency(job, other)):
                 self.finish(job, refusal)
                 return
+        self.quotas.tallies.note(job)
         for job_id in job.record.after:
             self._dependents[job_id].append(job)
         self._requeue(job)
@@ -147,6 +150,7 @@ class Lifecycle:
             self.records.save_attempt(attempt)
             self.assign(job, attempt)
         self.bids.note(job)
+        self.quotas.tallies.note(job)
         if not job.waits_for_host:
             self.queue.discard(job.id)
 
@@ -171,7 +175,7 @@ class Lifecycle:
     def _send(self, job: LiveJob, attempt: Attempt, channel: Link) -> None:
         if job.attempts.get(attempt.position) is not attempt or job.payload is None:
             return
-        attempt.rent_micros = 0  # The host has dropped any rent that reached it before the attempt did.
+        attempt.rent_micros = attempt.floor_cores = 0  # The host drops what comes before the attempt does.
         terms = msgspec.structs.replace(
             job.record.terms,
             task=job.task_id(attempt.position),
@@ -256,7 +260,9 @@ class Lifecycle:
                 self.records.save_tasks(job)
 
     def _close(self, job: LiveJob, attempt: Attempt, *, keep: bool) -> None:
+        self._count_usage(job, attempt)
         job.remove(attempt)
+        self.quotas.tallies.note(job)
         if job.is_array and attempt.host not in job.hosts:
             self.records.save_portion(job, attempt.host)
         if not job.attempts:
@@ -299,4 +305,15 @@ class Lifecycle:
         if job.is_array:
             record.counts = job.tasks.counts(job_finished=True)
         self.queue.discard(job.id)
+        self.quotas.tallies.note(job)
         self.records.close(job)
+
+    def count_usage(self, jobs: Iterable[LiveJob]) -> None:
+        for job in jobs:
+            for attempt in job.attempts.values():
+                self._count_usage(job, attempt)
+                self.records.save_attempt(attempt)
+
+    def _count_usage(self, job: LiveJob, attempt: Attempt) -> None:
+        gpus = self.quotas.tallies.task(job.shape).gpus if job.record.terms.gpus else 0
+        usage.count(self.records.store, job, attempt, gpus, self.clock())

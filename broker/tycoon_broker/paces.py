@@ -54,7 +54,7 @@ class Paces:
         self.habits = Habits(habits)
         self._sharers: defaultdict[tuple[str, Urgency | None], _Sharers] = defaultdict(_Sharers)
         self._place_of: dict[int, _Sharers] = {}
-        self.unsettled: set[_Sharers] = set()
+        self.unsettled: dict[_Sharers, None] = {}
         """Those that a job has joined or left."""
 
     def units(self, wants: Appetite) -> float:
@@ -74,7 +74,7 @@ class Paces:
         if self._place_of.get(wants.job) is not sharers:
             self.forget(wants.job)
             self._place_of[wants.job] = sharers
-            self.unsettled.add(sharers)
+            self.unsettled[sharers] = None
         cores = wants.loose_cores * busy * (wants.urgency is not None)
         sharers.total += cores - sharers.cores.get(wants.job, 0)
         sharers.cores[wants.job] = cores
@@ -83,10 +83,10 @@ class Paces:
         if sharers := self._place_of.pop(job_id, None):
             cores = sharers.cores.pop(job_id)
             sharers.total = sharers.total - cores if sharers.cores else 0.0
-            self.unsettled.add(sharers)
+            self.unsettled[sharers] = None
 
     def take_unsettled(self) -> Iterable[Collection[int]]:
-        unsettled, self.unsettled = self.unsettled, set()
+        unsettled, self.unsettled = self.unsettled, {}
         return (sharers.cores.keys() for sharers in unsettled if sharers.total)
 
 

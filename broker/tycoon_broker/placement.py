@@ -4,32 +4,18 @@ A job that finds no room for its memory or cards claims the host that is nearest
 get only what is left beside the claim, so that small jobs cannot starve a large one that outbids them.
 """
 
-import heapq
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tycoon_broker.books import Books, HostBook
 from tycoon_broker.groups import Group, Kind, Spot
+from tycoon_broker.line import Ask, Line, Rules
 from tycoon_broker.matching import Matcher, Shape
 from tycoon_core.messages.advice import SchedulerCounts
 
 _IDLE_GROUPS = 64
 """Groups are kept for a while after their last job, since the next one is often alike."""
-
-
-class Ask(NamedTuple):
-    """What a job's next task or rank bids, and that for each unit of its size if it would hold anything."""
-
-    bid_micros: float
-    unit_micros: float | None = None
-
-    @property
-    def rank(self) -> tuple[bool, float]:
-        """Best first. Rounded, so that equal urgencies tie whatever the sizes, and the older job wins."""
-        if self.unit_micros is None:
-            return True, -self.bid_micros
-        return False, -float(f"{self.unit_micros:.5g}")
 
 
 class Waiter(NamedTuple):
@@ -44,8 +30,8 @@ class Waiter(NamedTuple):
 
 
 class Queue:
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    def __init__(self, books: Books, rules: Rules) -> None:
+        self._books, self._rules = books, rules
         self._counts = SchedulerCounts()
         self.matcher = Matcher(books, self._counts)
         self.waiters: list[Waiter] = []
@@ -58,6 +44,10 @@ class Queue:
     def counts(self) -> SchedulerCounts:
         self._counts.groups, self._counts.waiting_jobs = len(self._groups), len(self._group_of)
         return self._counts
+
+    def first_like(self, job_id: int) -> int | None:
+        """The job that stands for this one in the line."""
+        return next(iter(group.jobs)) if (group := self._group_of.get(job_id)) else None
 
     def waits_for_room(self, job_id: int) -> bool:
         return any(waiter.group is self._group_of.get(job_id) for waiter in self.waiters)
@@ -92,27 +82,18 @@ class Queue:
     def place(self, ask_of: Callable[[int], Ask | None]) -> Iterator[tuple[int, list[Spot], float]]:
         """Each job that can start, its spots, and the bid at each.
 
-        Jobs that hold come first, by their bids for each unit of size; then the rest by bid; then the oldest.
         `ask_of` gives None for a job that may not start a task now. Before it asks for the next, the caller
         puts the job on the hosts' books, and discards it unless it has more tasks.
         """
         self._counts.passes += 1
         self.waiters, claims = [], defaultdict[str, list[Shape]](list)
-        line: list[tuple[tuple[bool, float], int, Ask, Group]] = []
-
-        def line_up(group: Group) -> None:
-            if group.jobs and (ask := ask_of(job_id := next(iter(group.jobs)))):
-                heapq.heappush(line, (ask.rank, job_id, ask, group))
-
-        for group in self._groups.values():
-            line_up(group)
-        while line:
-            _, job_id, ask, group = heapq.heappop(line)
-            spots, awaited = group.choose(ask.bid_micros, claims)
+        line = Line(self._groups.values(), ask_of, self._rules)
+        for job_id, ask, group in line:
+            spots, awaited = group.choose(ask.weight_micros, claims)
             if len(spots) == group.kind.nodes:
                 self._counts.placed += len(spots)
                 yield job_id, spots, ask.bid_micros
-                line_up(group)
+                line.note_start()
             elif awaited:
                 self.waiters.append(Waiter(job_id, ask, group, awaited, [book for book, _ in spots]))
                 for name in awaited:

@@ -1,6 +1,7 @@
-"""Which preemptible holders make way for a job that outbids them. No protected job is ever chosen.
+"""Which preemptible holders make way for a job that outbids them or is owed the room.
 
-It is damped as Hadoop's is: a dead zone, a least time to run, and a limit on each round.
+No protected job is ever chosen. It is damped as Hadoop's is: a dead zone, a least time to run, and a limit on
+each round.
 """
 
 import math
@@ -14,6 +15,7 @@ from tycoon_broker.books import Books, HostBook
 from tycoon_broker.matching import Shape
 from tycoon_broker.placement import Waiter
 from tycoon_broker.rooms import Room
+from tycoon_core.messages.teams import lineage
 
 ROUND_S = 2
 GRACE_S = 15
@@ -28,6 +30,10 @@ class Candidate(NamedTuple):
     unit_bid_micros: float
     run_s: float
     key: int
+    team: str | None = None
+    guarantors: tuple[str, ...] = ()
+    is_ordered: bool = False
+    """Its team has an order of its own, in which no bid passes it."""
 
 
 class _Plan(NamedTuple):
@@ -88,11 +94,15 @@ class _Round:
     def plans(self, waiter: Waiter) -> list[_Plan]:
         """The cheapest plan for each host that the job lacks, or none at all."""
         group, hosts, found = waiter.group, self._books.hosts, list[_Plan]()
-        hopeless, best = self._hopeless[group.kind.shape.held, group.kind.array], list[_Plan]()
+        hopeless, best = (
+            self._hopeless[group.kind.shape.held, group.kind.array, waiter.ask.team],
+            list[_Plan](),
+        )
         for host in chain(self._leaving, (host for host in self._by_cheapest if host not in self._leaving)):
             if host not in self._leaving:
                 cheapest = self._candidates[host][0]
-                if not _is_outbid(cheapest, waiter) or (best and best[-1].dearest <= cheapest):
+                may_yield = waiter.ask.guarantors or _is_outbid(cheapest, waiter)
+                if not may_yield or (best and best[-1].dearest <= cheapest):
                     break
             if host in hopeless or host not in group.hosts_without_room or not hosts[host].open:
                 continue
@@ -116,9 +126,7 @@ class _Round:
         victims = [
             each
             for each in self._candidates.get(book.name, ())
-            if each.key not in leaving
-            and _is_outbid(each, waiter)
-            and book.stakes[each.key].job != waiter.job
+            if each.key not in leaving and _yields(each, waiter) and book.stakes[each.key].job != waiter.job
         ]
         if not makes_room(victims):
             return None
@@ -126,6 +134,16 @@ class _Round:
             if makes_room(rest := [victim for victim in victims if victim is not dearest]):
                 victims = rest
         return victims
+
+
+def _yields(holder: Candidate, waiter: Waiter) -> bool:
+    """A guarantee counts only against those outside the team that has it."""
+    ask = waiter.ask
+    if holder.guarantors and not set(holder.guarantors) <= set(lineage(ask.team or "")):
+        return False
+    if ask.guarantors and not set(ask.guarantors) <= set(lineage(holder.team or "")):
+        return True
+    return _is_outbid(holder, waiter) and not (holder.is_ordered and holder.team == ask.team)
 
 
 def _is_outbid(holder: Candidate, waiter: Waiter) -> bool:

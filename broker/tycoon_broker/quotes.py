@@ -6,11 +6,14 @@ from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import HostBook
 from tycoon_broker.dispatcher import Dispatcher, make_plan
 from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.line import Ask
 from tycoon_broker.paces import Appetite
-from tycoon_broker.placement import Ask
 from tycoon_broker.prospects import least_bid, prospect
+from tycoon_broker.quotas import Request
 from tycoon_broker.rents import Application
 from tycoon_broker.rooms import room_at
+from tycoon_broker.tallies import gives_back
+from tycoon_broker.teams import NOTHING
 from tycoon_core import market
 from tycoon_core.errors import Unavailable
 from tycoon_core.messages import link
@@ -31,8 +34,11 @@ class _Quoter:
     def __init__(self, life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> None:
         self._life, self._owner, self._needs = life, owner, needs
         self._plan = plan = make_plan(needs)
-        self._shape = shape = plan.shape(owner, needs)
-        dispatcher.check_feasible(shape, plan)
+        team, shape, _ = dispatcher.check(owner, needs, plan)
+        self._shape, start = shape, NOTHING.plus(life.quotas.tallies.task(shape), plan.nodes)
+        self._request = Request(
+            owner, team, start, shape.holds, False, gives_back(needs.preemptible, needs.time_s)
+        )
         self._books = [book for book in life.queue.matcher.suited(shape) if book.open]
         if len(self._books) < plan.nodes:
             raise Unavailable("No host that could run this job is up.", "See `tycoon hosts`.", code="no_host")
@@ -50,10 +56,13 @@ class _Quoter:
         )
         funded, refusal = float(pacing.affordable_micros(standing, rate)), None
         if shape.holds:
-            ask = Application(self._owner, shape, bid, rate, 1 / nodes, needs.time_s, needs.preemptible)
-            _, refusal = self._life.bids.standings.weigh(ask, standing)
+            hold = Application(self._owner, shape, bid, rate, 1 / nodes, needs.time_s, needs.preemptible)
+            _, refusal = self._life.bids.standings.weigh(hold, standing)
         each = funded / nodes
-        admitting = [] if refusal else self._admitting(Ask(each, each / task_size))
+        quotas, request = self._life.quotas, self._request
+        ask = quotas.ask(request, each, each / task_size if shape.holds else None)
+        barred = (refusal and not ask.guarantors) or quotas.binding(request, {})
+        admitting = [] if barred else self._admitting(ask)
         starts = len(admitting) >= nodes
         best = sorted(
             prospect(book, each, shape, needs.prefer) for book in (admitting if starts else self._books)
@@ -85,7 +94,7 @@ class _Quoter:
         )
 
     def _admitting(self, ask: Ask) -> list[HostBook]:
-        shape, bid_micros = self._shape, ask.bid_micros
+        shape, bid_micros = self._shape, ask.weight_micros
         claims = self._life.queue.claims_above(ask, self._life.records.last_id + 1)
         return [
             book

@@ -76,7 +76,7 @@ class Roster:
             self._take_report(host, report)
         known = {report.key for report in hello.reports}
         for job, attempt in self.attempts_at(host):
-            attempt.rent_micros = 0
+            attempt.rent_micros = attempt.floor_cores = 0
             if attempt.key in known:
                 life.bids.send_allowance(attempt)
                 if job.record.terms.cancel or attempt.stop_cause:
@@ -218,7 +218,7 @@ class Roster:
             self._records.store.then(forget)
             return True
         stake = book.stakes[report.key]._replace(
-            bid_micros=status.funded_micros,
+            bid_micros=max(status.funded_micros, attempt.floor_cores * book.price_micros),
             wanted_cores=status.wanted_cores,
             uses_card=status.gpu_idle_s < IDLE_S,
         )

@@ -15,6 +15,7 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.outputs import Outputs
 from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.roster import Roster
+from tycoon_broker.team_routes import TeamRoutes
 from tycoon_core import routes, tokens
 from tycoon_core.service.listening import Listener
 from tycoon_core.service.store import Store
@@ -60,8 +61,9 @@ async def serve(config: BrokerConfig, listener: Listener, tasks: Supervisor) -> 
         tasks.start(links.keep_time())
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)
         hosts = HostRoutes(life, roster, dispatcher, session, transport)
-        JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output)).add_to(api)
+        JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output), directory).add_to(api)
         hosts.add_to(api)
+        TeamRoutes(life).add_to(api)
         api.add_raw("GET", routes.LINK_PATH, links.accept, ("host",))
         await api.serve(listener)
     finally:

@@ -8,6 +8,7 @@ import msgspec
 
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.lifecycle import Lifecycle, kind_of
+from tycoon_broker.quotas import Limit
 from tycoon_core.dependencies import format_dependencies
 from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.market import USEFUL_CORES
@@ -66,6 +67,8 @@ def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
             "a host that suits it to come" if kind.nodes == 1 else f"{kind.nodes} hosts that suit it to be"
         )
         return "no_host", f"It waits for {hosts} up."
+    if limit := team_limit(life, job):
+        return limit.code, limit.detail
     if refusal := life.bids.weigh(job)[1]:
         return refusal, _hold_refusal(life, job, refusal)
     if life.queue.waits_for_room(job.id):
@@ -92,6 +95,13 @@ def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
         return "budget_spent", "It has no budget left, so it waits for leftover capacity."
     shared = " and of a GPU" * bool(kind.shape.gpu_mem_bytes)
     return "outbid", f"It waits until its bid wins {USEFUL_CORES} of a core{shared}."
+
+
+def team_limit(life: Lifecycle, job: LiveJob) -> Limit | None:
+    quotas = life.quotas
+    if not quotas.teams.by_name:
+        return None
+    return quotas.binding(quotas.request(job), {}) or quotas.blocked.get(life.queue.first_like(job.id) or 0)
 
 
 def _hold_refusal(life: Lifecycle, job: LiveJob, refusal: str) -> str:

@@ -60,6 +60,7 @@ def add_size(parser: argparse.ArgumentParser) -> None:
     add("--tolerate", action="append", metavar="NAME", help="may also use the hosts with this dedication")
     add("--array", metavar="RANGE", help="one task for each id: 1-100, 0-15:4, 3-5,9 or 1-100%%4")
     add("--throttle", type=whole("throttle"), metavar="N", help="run at most N tasks at once")
+    add("--team", metavar="NAME", help="whose limits and guarantee apply (default: your default team)")
 
 
 def add_aim(parser: argparse.ArgumentParser) -> None:
@@ -88,4 +89,5 @@ def size(args: argparse.Namespace) -> Size:
         gpu_mem=args.gpu_mem,
         nodes=args.nodes,
         preemptible=args.preemptible,
+        team=args.team,
     )

@@ -57,6 +57,7 @@ class Size(TypedDict, total=False):
     gpu_mem: int | str | None
     nodes: int
     preemptible: bool
+    team: str | None
 
 
 class Aim(TypedDict, total=False):
@@ -112,6 +113,7 @@ def make_needs(size: Size) -> Needs:
         gpu_mem_bytes=_bytes("gpu_mem", size.get("gpu_mem")),
         nodes=plain(size.get("nodes", 1)),
         preemptible=_preemptible(plain(size.get("preemptible"))),
+        team=size.get("team"),
     )
 
 

@@ -21,6 +21,8 @@ ANY_BID = 1e-9
 """Stands for the least that is more than nothing."""
 
 _ROUNDING = 1e-9
+_NEVER_GUARANTEED_CORES = 0.01
+"""So that there is always something to put a price on."""
 
 
 class Clearing(NamedTuple):
@@ -80,6 +82,24 @@ def clear(capacity: float, bids: Sequence[float], caps: Sequence[float]) -> Clea
     """The price and everyone's cores. Jobs that bid nothing share what the others leave."""
     price, cores = divide(capacity, bids, caps)
     return Clearing(price, cores if price else share_leftovers(capacity, cores, caps))
+
+
+def clear_above(
+    floors: Sequence[float], capacity: float, bids: Sequence[float], caps: Sequence[float]
+) -> Clearing:
+    """As `clear`, but a job whose bid buys less than its floor gets that, and the others the rest."""
+    floors = list(map(min, floors, caps))
+    scale = min(1, (capacity - _NEVER_GUARANTEED_CORES) / (sum(floors) or 1))
+    fixed = [0.0] * len(floors)
+    while True:
+        price, cores = clear(
+            capacity - sum(fixed), bids, [cap * (not has) for cap, has in zip(caps, fixed, strict=True)]
+        )
+        cores = list(map(max, cores, fixed))
+        if not (short := [i for i, floor in enumerate(floors) if cores[i] < floor * scale - _ROUNDING]):
+            return Clearing(price, cores)
+        for i in short:
+            fixed[i] = floors[i] * scale
 
 
 def pool_caps(capacity: float, caps: Sequence[float], arrays: Sequence[int | None]) -> list[float]:

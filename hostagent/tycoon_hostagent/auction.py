@@ -5,6 +5,7 @@ was really measured, so a job that turns out to be asleep has never raised the p
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from tycoon_core import market
 from tycoon_core.money import HOUR_S
@@ -14,6 +15,8 @@ _HEADROOM = 16
 """The most weight for each CPU asked for. More would cost other jobs their part of the kernel's range."""
 _MEMORY_S = 0.5
 """How much of a job's share can be carried over, as lag or as billing, to even out scheduling noise."""
+_SURE_WEIGHT = 4
+"""For each guaranteed core of a job that wants no more."""
 _STOPPING_WEIGHT = 0.25
 """A job needs some CPU even to die."""
 
@@ -27,6 +30,7 @@ class Bidder:
     bid: float = 0.0
     stopping: bool = False
     array: int | None = None
+    floor_cores: float = 0.0
 
     paid_cores: float = 0.0
     cores: float = 0.0
@@ -74,7 +78,7 @@ class Auctioneer:
             for job, share in zip(bids, cores, strict=True):
                 elapsed[job] += end - start
                 entitled[job] += share * (end - start)
-                worth[job] += price * share * (end - start) / HOUR_S
+                worth[job] += min(price * share, bids[job]) * (end - start) / HOUR_S
         self._stretches.clear()
         lags = lag_changes(list(entitled.values()), [used_core_s[job] for job in entitled])
         owed = {}
@@ -88,7 +92,9 @@ class Auctioneer:
     def _allot(self, bids: dict[int, float]) -> tuple[float, list[float], list[float]]:
         bidders = [self.bidders[job] for job in bids]
         caps = market.pool_caps(self.capacity, [b.wanted for b in bidders], [b.array for b in bidders])
-        price, paid = market.clear(self.capacity, list(bids.values()), caps)
+        floors = [bidder.floor_cores for bidder in bidders]
+        clear = partial(market.clear_above, floors) if any(floors) else market.clear
+        price, paid = clear(self.capacity, list(bids.values()), caps)
         if price:
             return price, paid, paid
         return price, paid, market.share_leftovers(self.capacity, paid, [bidder.demand for bidder in bidders])
@@ -107,6 +113,8 @@ class Auctioneer:
                 weight = bidder.cores if scarce else 0.0
             else:
                 weight = min(bidder.bid / price, _HEADROOM * bidder.cpus)
+            if bidder.floor_cores and not held_back:
+                weight = max(weight, _SURE_WEIGHT * bidder.floor_cores)
             if bidder.cores:
                 weight *= 2 ** clamp(bidder.lag_core_s / (bidder.cores * _MEMORY_S), 1)
             bidder.weight = max(weight, _STOPPING_WEIGHT) if bidder.stopping else weight

@@ -92,7 +92,7 @@ class Floor:
                 bidder.wanted,
                 bidder.paid_cores,
             )
-            status.paying_micros = self.price_micros * bidder.paid_cores
+            status.paying_micros = min(self.price_micros * bidder.paid_cores, bidder.bid)
             if job.is_holder:
                 job.tally.advance(now, job.bid_micros)
                 self._holdings.gpus.set_bid(job.state.slot, bidder.bid, bidder.stopping)

@@ -127,9 +127,15 @@ class Jobs:
             self.floor.set_rent(job, rent.rate_micros)
             self._enforce([job])
 
+    def on_guarantee(self, guarantee: link.Guarantee) -> None:
+        if job := self._unfinished(guarantee.key):
+            job.bidder.floor_cores = guarantee.cores
+            self._enforce([job])
+
     def on_link_lost(self) -> None:
-        """Only the broker knows who is waiting, so without it nobody pays rent."""
+        """Only the broker knows who waits and what teams use elsewhere, so rents and guarantees lapse."""
         for job in self.unfinished():
+            job.bidder.floor_cores = 0
             self.floor.set_rent(job, 0)
 
     async def on_probe(self, probe: link.Probe) -> None:

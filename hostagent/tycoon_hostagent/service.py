@@ -173,6 +173,8 @@ class Agent:
                 self._jobs.on_allow(message)
             case link.Stop():
                 self._jobs.on_stop(message.key, message.grace_s)
+            case link.Guarantee():
+                self._jobs.on_guarantee(message)
             case link.Rent():
                 self._jobs.on_rent(message)
             case link.Probe():

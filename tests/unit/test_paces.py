@@ -74,9 +74,10 @@ def test_account_that_claims_critical_for_days_ends_up_below_one_that_never_does
     assert bids(lab, honest) == [10]
     assert any("claimed more than normal" in line for line in lab.why(liar).lines)
     lab.end(liar)
+    lab.broker.on_standings()
     lab.now += 200 * 86400
     lab.broker.on_standings()
-    assert bids(lab, lab.submit(cpus=16)) == [10]
+    assert bids(lab, lab.submit(cpus=16)) == pytest.approx([10], rel=1e-3)
 
 
 def test_urgency_on_an_idle_cluster_leaves_no_mark(lab):

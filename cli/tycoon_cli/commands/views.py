@@ -83,6 +83,7 @@ def show(args: argparse.Namespace) -> None:
         {
             "Job": f"{job.id} ({job.name})",
             "Owner": job.owner,
+            "Team": job.team and job.team + _team_time(job),
             "State": outcomes.state_words(job),
             "Detail": job.detail,
             "Exit code": None if job.exit_code is None else str(job.exit_code),
@@ -110,6 +111,10 @@ def show(args: argparse.Namespace) -> None:
             **{label: display.local_time(at) for label, at in times.items() if at},
         }
     )
+
+
+def _team_time(job: JobInfo) -> str:
+    return f", whose jobs run for at most {format_duration(job.team_time_s)}" if job.team_time_s else ""
 
 
 def _holds(job: JobInfo) -> dict[str, str | None]:

@@ -115,7 +115,8 @@ class Needs(Request, kw_only=True):
     `time_s` counts time at full speed. `require` is a selector; `prefer` holds selectors, each with an
     optional `WEIGHT:`, between semicolons; `tolerate` names dedications, between commas. `array` is a range
     of task ids, and `throttle` the most tasks to run at once. `gpus` are whole cards, unless `gpu_mem_bytes`
-    asks to share one. With `nodes`, the size is that of each rank.
+    asks to share one. With `nodes`, the size is that of each rank. Without `team` the job goes to its owner's
+    default team, if there is one.
     """
 
     cpus: float = 1
@@ -131,9 +132,12 @@ class Needs(Request, kw_only=True):
     gpu_mem_bytes: int | None = None
     nodes: int = 1
     preemptible: bool = False
+    team: str | None = None
 
     def __post_init__(self) -> None:
         self._check_holds()
+        if self.team is not None and not (isinstance(self.team, str) and 0 < len(self.team) <= 300):
+            raise InvalidInput(f"{self.team!r:.80} is not a team's name.", "`tycoon team` lists them.")
         _check_range(self.cpus, 0.1, 4096, "The number of CPUs")
         _check_range(self.mem_bytes, 1, 1 << 50, "The memory in bytes")
         _check_range(self.time_s, 0.1, 10 * 365 * 86400, "The time limit in seconds")
@@ -261,8 +265,8 @@ class JobInfo(msgspec.Struct, kw_only=True):
     `wanted_cores` is what the job is trying to use, `paid_cores` what its bid buys of that, and
     `measured_cores` what the kernel lately gave. An array has `tasks`, and its figures are totals; `hosts` is
     where it runs now. With a `goal`, `bid` is what the broker bids now and `max_bid` its limit. `rent` is the
-    part of `paying` that is for keeping others waiting. Only the owner and administrators see `command`,
-    `cwd` and `detail`.
+    part of `paying` that is for keeping others waiting, and `team_time_s` its team's limit on time. Only the
+    owner and administrators see `command`, `cwd` and `detail`.
     """
 
     id: int
@@ -320,6 +324,8 @@ class JobInfo(msgspec.Struct, kw_only=True):
     mem_used_bytes: int = 0
     mem_peak_bytes: int = 0
     rent: float = 0.0
+    team: str | None = None
+    team_time_s: float | None = None
 
     @property
     def finished(self) -> bool:

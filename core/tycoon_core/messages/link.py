@@ -94,6 +94,9 @@ class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
     preemptible: bool = False
     cards: list[str] = []
     rendezvous: Rendezvous | None = None
+    team: str | None = None
+    longest_s: float | None = None
+    """Its team's limit on time."""
 
     @property
     def key(self) -> int:
@@ -113,7 +116,7 @@ class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def limit_s(self) -> float | None:
         """Under a deadline the time is an estimate, and a wrong one must not kill the job."""
-        return None if self.time_is_estimate else self.time_s
+        return self.longest_s if self.time_is_estimate else self.time_s or self.longest_s
 
     def adopt(self, bid: Bid) -> bool:
         """Take a bid made elsewhere, if it is the later one."""
@@ -242,6 +245,8 @@ def job_info(terms: Terms, status: Status, host: str | None, viewer: Member) -> 
         mem_used_bytes=status.mem_used_bytes,
         mem_peak_bytes=status.mem_peak_bytes,
         rent=to_credits(status.rent_micros),
+        team=terms.team,
+        team_time_s=terms.longest_s,
     )
 
 
@@ -378,6 +383,13 @@ class Rent(msgspec.Struct, tag=True):
     rate_micros: int
 
 
+class Guarantee(msgspec.Struct, tag=True):
+    """The cores that an attempt gets of its team's, whatever others bid. It lapses with the link."""
+
+    key: int
+    cores: float
+
+
 class Probe(msgspec.Struct, tag=True):
     """Could the host start a rank for this account? It answers Ready or Declined, and keeps nothing."""
 
@@ -401,4 +413,17 @@ class Forget(msgspec.Struct, tag=True):
 
 
 FromHost = Hello | Reports | Condition | Ready | Declined | FundsWanted
-FromBroker = Clock | Members | HostAddresses | Assign | Amend | Allow | Stop | Rent | Probe | Funds | Forget
+FromBroker = (
+    Clock
+    | Members
+    | HostAddresses
+    | Assign
+    | Amend
+    | Allow
+    | Stop
+    | Rent
+    | Guarantee
+    | Probe
+    | Funds
+    | Forget
+)

@@ -1,0 +1,46 @@
+"""The broker's routes for what teams use now, and what they and their users have used."""
+
+from tycoon_broker import usage
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_core import routes
+from tycoon_core.errors import Forbidden
+from tycoon_core.messages.accounts import PEOPLE
+from tycoon_core.messages.teams import TeamUse, lineage
+from tycoon_core.messages.usage import UsageLine, UsageQuery
+from tycoon_core.service.web import Api, Call
+
+
+class TeamRoutes:
+    def __init__(self, life: Lifecycle) -> None:
+        self._life, self._teams = life, life.quotas.teams
+
+    def add_to(self, api: Api) -> None:
+        api.add(routes.TEAM_USE, self._use, PEOPLE)
+        api.add(routes.USAGE, self._usage, PEOPLE)
+
+    async def _use(self, call: Call, _: None) -> list[TeamUse]:
+        uses = []
+        for name, team in self._teams.by_name.items():
+            tally = self._life.quotas.tallies.of(name)
+            amounts = tally.used, self._teams.minimum(team), self._teams.maximum(team)
+            uses.append(TeamUse(name, tally.running, tally.waiting, *(each.shown() for each in amounts)))
+        return uses
+
+    async def _usage(self, call: Call, query: UsageQuery) -> list[UsageLine]:
+        life, caller = self._life, call.caller
+        administered, sees_all = set(self._teams.administered_by(caller.name)), caller.role == "admin"
+        if query.user not in (None, caller.name) and not (sees_all or administered):
+            raise Forbidden("Only administrators, of the cluster or of a team, may see another's usage.")
+        named = query.team and self._teams.find(query.team, caller.name, may_be_gone=True)
+
+        def is_shown(user: str, team: str | None) -> bool:
+            path = lineage(team) if team else []
+            asked = query.user in (None, user) and named in (None, *path)
+            return asked and (sees_all or user == caller.name or not administered.isdisjoint(path))
+
+        life.records.store.check_writable()
+        life.count_usage(
+            job for job in life.placed.values() if is_shown(job.record.terms.owner, job.record.terms.team)
+        )
+        await life.records.store.commit()
+        return await usage.report(life.records.store, query, is_shown, life.clock())
