@@ -214,7 +214,10 @@ class Bank:
         now = time.time()
         standings = {name: self._ledger.standing(name, now) for name in self._people()}
         plan, members = self._economy.plan, list(self._ledger.members.values())
-        directory = Directory(self._directory_version, members, standings, plan.policy.teams, plan.rights)
+        closed = [name for name, account in self._ledger.accounts.items() if account.closed]
+        directory = Directory(
+            self._directory_version, members, standings, plan.policy.teams, plan.rights, closed
+        )
         await self._store.commit()
         return directory
 

@@ -113,11 +113,10 @@ class Bids:
         return None if refusal else self.ask(job, counted)
 
     def ask(self, job: LiveJob, counted_micros: float) -> Ask:
-        micros = counted_micros * self.next_portion(job) * bool(job.unallowed_micros)
+        terms, micros = job.record.terms, counted_micros * self.next_portion(job) * bool(job.unallowed_micros)
         unit_micros = micros / self.task_size(job) if job.shape.holds else None
-        if not job.record.terms.team:
-            return Ask(micros, unit_micros)
-        return self._quotas.ask(self._quotas.request(job), micros, unit_micros)
+        ask = Ask(micros, unit_micros, since=job.placed_at or terms.submitted_at, limit_s=terms.limit_s)
+        return self._quotas.ask(self._quotas.request(job), ask) if terms.team else ask
 
     def weigh(self, job: LiveJob) -> tuple[float, str | None]:
         """What the whole job's bid counts for in the queue, and the reason if it may not begin a hold."""
@@ -158,7 +157,7 @@ class Bids:
         self._set_pace(job, self.paces.of(wants), prices_moved)
 
     def _set_pace(self, job: LiveJob, pace: int, prices_moved: bool) -> None:
-        terms = job.record.terms
+        terms, pace = job.record.terms, self.standings.holding_pace(job, pace)
         if paced := _differs(pace, terms.pace_micros):
             before, terms.pace_micros = terms.rate_micros, pace
             if before and job.attempts and not job.is_array:  # The next placement may come before its report.

@@ -49,6 +49,8 @@ class Stake(NamedTuple):
     family: Family | None = None
     hold: Hold | None = None
     ends_at: float = math.inf
+    began_at: float = 0.0
+    is_preemptible: bool = False
     uses_card: bool = True
 
 
@@ -204,7 +206,9 @@ class Books:
             or stake.wanted_cores < before.wanted_cores
             or stake.uses_card < before.uses_card
         )
-        held = stake.hold and (before is None or before.ends_at != stake.ends_at)
+        held = stake.hold and (
+            before is None or before.ends_at != stake.ends_at or before.is_preemptible != stake.is_preemptible
+        )
         self._touch(book, eased=bool(fell), holds=bool(held))
 
     def remove(self, book: HostBook, key: int) -> None:

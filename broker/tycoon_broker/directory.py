@@ -28,6 +28,7 @@ class DirectoryCopy:
         self.standings: dict[str, Standing] = {}
         self.teams: list[Team] = []
         self.rights: dict[str, Rights] = {}
+        self.closed: set[str] = set()
         self.on_change: Callable[[bool], None] = lambda members_changed: None
 
     async def refresh(self, wait_s: float = 0) -> None:
@@ -38,6 +39,7 @@ class DirectoryCopy:
         members_changed, self._version = directory.version != self._version, directory.version
         self.members = {member.name: member for member in directory.members}
         self.standings, self.teams, self.rights = directory.standings, directory.teams, directory.rights
+        self.closed = set(directory.closed)
         self.on_change(members_changed)
 
     async def fetch(self, wait_s: float = 0) -> None:

@@ -1,7 +1,7 @@
 """What the broker does about each request for a job. No handler awaits, so none sees another half done."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -70,7 +70,7 @@ class Dispatcher:
             return None, shape, None
         shape = shape._replace(mem_bytes=teams.memory_for(team, needs.mem_bytes))
         self._check_feasible(shape, plan)
-        quotas.check_submission(owner, team, NOTHING.plus(quotas.tallies.task(shape), plan.nodes))
+        quotas.check_size(owner, team, NOTHING.plus(quotas.tallies.task(shape), plan.nodes))
         return team, shape, teams.longest_s(team, needs.time_s)
 
     def _check_feasible(self, shape: matching.Shape, plan: Plan) -> None:
@@ -89,6 +89,7 @@ class Dispatcher:
         """`awaited` are the jobs that `spec.after` names."""
         plan, now = make_plan(spec, lines), self._life.clock()
         team, shape, longest_s = self.check(owner, spec, plan)
+        self._life.quotas.check_room_to_wait(owner, team)
         _check_goal(spec, spec.cpus, plan.array is not None, now)
         if lines and growth_bytes(spec.command, lines.longest_bytes) > MAX_PROGRAM_BYTES:
             raise TooLarge(
@@ -183,12 +184,13 @@ class Dispatcher:
                 if other.finished and not is_met(record.after[other.id], other.state):
                     raise Conflict(f"Job {job.id} waits for job {other.id}, which has ended: {other.state}.")
             record.declined = {}
-            team, shape, longest_s = self.check(record.terms.owner, record.terms, record.plan)
-            record.terms.team, record.terms.mem_bytes, record.terms.longest_s = (
-                team,
-                shape.mem_bytes,
-                longest_s,
+            quotas, terms = self._life.quotas, record.terms
+            nearest = next((team.name for team in quotas.teams.chain(terms.team)), None)
+            team, shape, longest_s = self.check(
+                terms.owner, msgspec.structs.replace(terms, team=nearest), record.plan
             )
+            quotas.check_room_to_wait(terms.owner, team)
+            terms.team, terms.mem_bytes, terms.longest_s = team, shape.mem_bytes, longest_s
             job.payload, job.lines = kept[0], Lines.unpack(kept[1]) if kept[1] else None
             record.status = link.absorb(Status(started_at=record.status.started_at), record.status)
             record.terms.cancel, record.counts = False, None
@@ -199,6 +201,14 @@ class Dispatcher:
         self._life.admit(job, awaited)
         self._renew(job)
         return job.id
+
+    def on_closed(self, accounts: Collection[str]) -> None:
+        """Cancel their waiting jobs, which could never pay and would take up their teams' limits."""
+        live = self._records.live.values() if accounts else ()
+        waiting = [job for job in live if job.record.terms.owner in accounts and not job.attempts]
+        for job in waiting:
+            job.record.terms.cancel = True
+            self._life.touch(job)
 
     def on_standings(self) -> None:
         self._bids.repace_all(self._life.placed.values(), self._life.clock())

@@ -276,9 +276,10 @@ class _Explainer:
             self._say(
                 f"Its account has lately claimed more than normal urgency, so it bids {kept:.0%} as much."
             )
-        if (kept := paces.habits.for_length(wants.owner, wants.work, size)) < _NOTICEABLE:
+        if (kept := paces.habits.for_work(wants.owner, wants.work, size)) < _NOTICEABLE:
             self._say(
-                f"It is longer than its account's usual job, or has no --time, so it bids {kept:.0%} as much."
+                f"It is longer or larger than its account's usual job, or has no --time, "
+                f"so it bids {kept:.0%} as much."
             )
 
     def _goal(self, outlook: Outlook) -> None:

@@ -7,7 +7,7 @@ could alter the verdict. Its choices are those of a scan of every host.
 import heapq
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Generator, Hashable, Iterable, Iterator, KeysView, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, KeysView
 from contextlib import closing
 from typing import NamedTuple
 
@@ -70,16 +70,12 @@ class Group:
     def hosts_without_room(self) -> KeysView[str]:
         return self._short.keys()
 
-    def choose(self, bid_micros: float, claims: Mapping[str, list[Shape]]) -> tuple[list[Spot], list[str]]:
+    def choose(self, bid_micros: float, claims: Callable[[str], list[Shape]]) -> tuple[list[Spot], list[str]]:
         """The best spots, up to one for each rank; and if they are too few, the hosts to wait for."""
         kind, shape, spots, claimed = self.kind, self.kind.shape, list[Spot](), []
         with closing(self.ranked(bid_micros)) as ranked:
             for book in self.within_spread(ranked):
-                hold = (
-                    room_at(book).beside(claims.get(book.name, ())).fit(shape, bid_micros)
-                    if shape.holds
-                    else None
-                )
+                hold = room_at(book).beside(claims(book.name)).fit(shape, bid_micros) if shape.holds else None
                 if shape.holds and hold is None:
                     claimed.append(book.name)
                     continue

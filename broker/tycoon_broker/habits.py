@@ -15,15 +15,25 @@ from tycoon_core.market import URGENCY_STEP
 from tycoon_core.money import HOUR_S
 
 EVERYONE = "*"
-_HALF_LIFE_S = 7 * 86400
+_HALF_LIFE_S = 60 * 86400
 _LONGEST_GAP_S = 3 * HOUR_S
 """A clock that jumps must not pass for use."""
 _URGENCY_DOUBT_H = 2
-_LENGTH_DOUBT_H = 0.1
+_TIME_DOUBT_H = 0.4
+_SIZE_DOUBT_H = 0.1
 """Habits count for half after so many hours' use of the whole cluster."""
+_TIME_POWER, _SIZE_POWER = 1.75, 1.25
+"""Above 1, since shares follow bids only in proportion, and it is best to finish the shortest job first."""
 _INFLATION_COST = 1.25
 """Above 1, so that always claiming more does worse than never claiming anything."""
-_MOST_FOR_SHORT, _LEAST_FOR_LONG = 64, 1 / 16
+_MOST_FOR_WORK = 64
+
+
+class Work(NamedTuple):
+    """What is left of a job, by its own statement: the size of all its tasks, and the time of each."""
+
+    size: float
+    time_s: float
 
 
 class Purchase(NamedTuple):
@@ -32,26 +42,29 @@ class Purchase(NamedTuple):
     owner: str
     size: float
     levels: float
-    work: float
+    work: Work
 
 
 class Habit(msgspec.Struct):
-    """Core-hours, and their sums weighted by levels and by the logarithm of the work that was left."""
+    """Core-hours, and their sums weighted by levels and by the logarithms of the work that was left."""
 
     hours: float = 0.0
     levels: float = 0.0
-    log_work: float = 0.0
+    log_size: float = 0.0
+    log_time: float = 0.0
     at: float = 0.0
 
     def add(self, rates: "Habit", hours: float, now: float) -> None:
         self.fade(now)
         self.hours += rates.hours * hours
         self.levels += rates.levels * hours
-        self.log_work += rates.log_work * hours
+        self.log_size += rates.log_size * hours
+        self.log_time += rates.log_time * hours
 
     def fade(self, now: float) -> None:
         kept, self.at = 0.5 ** (max(0.0, now - self.at) / _HALF_LIFE_S), now
-        self.hours, self.levels, self.log_work = self.hours * kept, self.levels * kept, self.log_work * kept
+        self.hours, self.levels = self.hours * kept, self.levels * kept
+        self.log_size, self.log_time = self.log_size * kept, self.log_time * kept
 
 
 _NO_HABIT = Habit()
@@ -70,11 +83,12 @@ class Habits:
             self._by_owner.setdefault(owner, Habit(at=now)).add(rates, hours, now)
         self._at, self._rates = now, defaultdict(Habit)
         for owner, size, levels, work in purchases:
-            log_work = math.log(work)
+            log_size, log_time = map(math.log, work)
             for rates in (self._rates[owner], self._rates[EVERYONE]):
                 rates.hours += size
                 rates.levels += size * levels
-                rates.log_work += size * log_work
+                rates.log_size += size * log_size
+                rates.log_time += size * log_time
 
     def for_urgency(self, owner: str, cluster_size: float) -> float:
         """The part of its pace that is left to an account that has mostly claimed more than normal."""
@@ -84,12 +98,18 @@ class Habits:
         levels = habit.levels / (habit.hours + _URGENCY_DOUBT_H * cluster_size)
         return math.pow(URGENCY_STEP, -_INFLATION_COST * levels)
 
-    def for_length(self, owner: str, work: float, cluster_size: float) -> float:
-        """The account's usual work over this job's. For a newcomer, everyone's habits stand in."""
-        log_work, doubt, log_ratio = math.log(work), _LENGTH_DOUBT_H * cluster_size or 1, 0.0
+    def for_work(self, owner: str, work: Work, cluster_size: float) -> float:
+        """More for a job that is shorter or smaller than the account's usual. Everyone's habits stand in for
+        a newcomer's.
+        """
+        log_size, log_time, smaller, shorter = math.log(work.size), math.log(work.time_s), 0.0, 0.0
+        size_doubt, time_doubt = _SIZE_DOUBT_H * cluster_size or 1, _TIME_DOUBT_H * cluster_size or 1
         for habit in (self._of(EVERYONE), self._of(owner)):
-            log_ratio = (habit.log_work - habit.hours * log_work + doubt * log_ratio) / (habit.hours + doubt)
-        return min(max(math.exp(log_ratio), _LEAST_FOR_LONG), _MOST_FOR_SHORT)
+            hours = habit.hours
+            smaller = (habit.log_size - hours * log_size + size_doubt * smaller) / (hours + size_doubt)
+            shorter = (habit.log_time - hours * log_time + time_doubt * shorter) / (hours + time_doubt)
+        factor = math.exp(_SIZE_POWER * smaller + _TIME_POWER * shorter)
+        return min(max(factor, 1 / _MOST_FOR_WORK), _MOST_FOR_WORK)
 
     def _of(self, owner: str) -> Habit:
         habit = self._by_owner.get(owner, _NO_HABIT)

@@ -98,6 +98,7 @@ class HostLinks:
             for host in [host for host in self._life.books.hosts if not self._is_member(host)]:
                 self._roster.on_revoked(host)
             self._broadcast(self._members())
+            self._dispatcher.on_closed(self._directory.closed)
         self._dispatcher.on_standings()
 
     async def keep_time(self) -> None:

@@ -67,7 +67,9 @@ class JobRoutes:
     async def _overseen(self, call: Call, action: str) -> LiveJob:
         """A team's administrators may do this too, though they may not read its jobs' commands or output."""
         job = await self._records.find(call.job_id)
-        if job.record.terms.team not in self._life.quotas.teams.administered_by(call.caller.name):
+        teams = self._life.quotas.teams
+        administered = teams.administered_by(call.caller.name)
+        if not any(team.name in administered for team in teams.chain(job.record.terms.team)):
             permissions.check_may_manage(call.caller, job.record.terms, action)
         return job
 

@@ -73,6 +73,8 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     hold: Hold | None = None
     opening_micros: float = 0.0
     """What the whole job's bid counted for when this hold began."""
+    opening_pace_micros: int = 0
+    """Its pace then, unless its owner had named the rate."""
     rent_micros: int = 0
     port: int = 0
     """For a rank, once its host has answered."""
@@ -138,6 +140,7 @@ class LiveJob:
     allowed_micros: int = 0
     placed_at: float = 0.0
     changes: Changes = field(default_factory=Changes)
+    _shape: Shape | None = None
 
     @property
     def id(self) -> int:
@@ -189,8 +192,12 @@ class LiveJob:
 
     @property
     def shape(self) -> Shape:
-        record = self.record
-        return record.plan.shape(record.terms.owner, record.terms, frozenset(record.declined))
+        record, shape = self.record, self._shape
+        if shape is None or record.declined or shape.declined_by or shape.mem_bytes != record.terms.mem_bytes:
+            shape = self._shape = record.plan.shape(
+                record.terms.owner, record.terms, frozenset(record.declined)
+            )
+        return shape
 
     @property
     def family(self) -> Family | None:

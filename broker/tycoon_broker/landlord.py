@@ -40,9 +40,11 @@ class Landlord:
                 job.record.terms.rate_micros * (not job.has_spent_budget),
                 not job.is_preemptible,
             )
+            if rents.owes_enough(life.books, job.record.terms.owner, life.bids.standing):
+                rate, protected = 0, False
             for attempt in job.attempts.values():
-                # A protected holder is held to the bid that it began with, if it has bid less since.
-                most = max(rate, attempt.opening_micros * protected) * job.hosts[attempt.host].portion
+                least = rents.promised_micros(attempt, job.record.terms.pace_micros) if protected else 0
+                most = max(rate, least) * job.hosts[attempt.host].portion
                 rent = int(min(self._kept[1].get(attempt.key, 0), most))
                 if rent < attempt.rent_micros or rent > attempt.rent_micros * (1 + _STEP):
                     attempt.rent_micros = rent

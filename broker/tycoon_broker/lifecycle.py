@@ -110,7 +110,9 @@ class Lifecycle:
             elif job.record.declined and not (job.attempts or self._has_hosts_left(job)):
                 self.finish(job, endings.declined(job))
         starts = 0
-        for job_id, spots, bid_micros in islice(self.queue.place(self.bids.next_ask), _PASS_STARTS):
+        for job_id, spots, bid_micros in islice(
+            self.queue.place(self.bids.next_ask, self.clock()), _PASS_STARTS
+        ):
             job, starts = self.records.live[job_id], starts + 1
             self._start(job, spots, bid_micros)
             changed[job] = None
@@ -134,6 +136,8 @@ class Lifecycle:
     def _start(self, job: LiveJob, spots: list[Spot], bid_micros: float) -> None:
         record, job.placed_at = job.record, self.clock()
         opening_micros = bid_micros / (self.bids.next_portion(job) or 1) if job.shape.holds else 0.0
+        bid = record.terms.bid
+        opening_pace_micros = record.terms.pace_micros if opening_micros and (bid.urgency or bid.goal) else 0
         for book, hold in spots:
             allowance, position = self.bids.first_allowance(job), job.tasks.start()
             number, epoch = job.tasks.attempt(position), book.offer.epoch
@@ -141,6 +145,7 @@ class Lifecycle:
                 job.id, record.launches, position, number, book.name, epoch, Status(), allowance
             )
             attempt.line, attempt.hold, attempt.opening_micros = job.line(position), hold, opening_micros
+            attempt.opening_pace_micros = opening_pace_micros
             record.launches += 1
             job.add(attempt)
             if not job.is_array:
@@ -158,9 +163,10 @@ class Lifecycle:
         terms, self.placed[job.id] = job.record.terms, job
         if attempt.hold or job.is_gang:
             self.watched[job.id] = job
-        ends_at = (attempt.status.started_at or self.clock()) + (terms.limit_s or math.inf)
+        began_at = attempt.status.started_at or self.clock()
+        ends_at = 0 if attempt.stop_cause else began_at + (terms.limit_s or math.inf)
         stake = Stake(
-            job.id, bid_micros, terms.cpus, job.family, attempt.hold, 0 if attempt.stop_cause else ends_at
+            job.id, bid_micros, terms.cpus, job.family, attempt.hold, ends_at, began_at, job.is_preemptible
         )
         self.books.put(self.books.hosts[attempt.host], attempt.key, stake)
 

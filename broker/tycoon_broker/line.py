@@ -18,7 +18,7 @@ class Ask(NamedTuple):
     """What a job's next task or rank bids, and that for each unit of its size if it would hold anything.
 
     `guarantors` are the teams whose guarantee covers the hold, deepest first. A job that `is_owed` starts
-    whatever it bids.
+    whatever it bids. It has waited from `since`, and would be stopped after `limit_s`.
     """
 
     bid_micros: float
@@ -26,6 +26,8 @@ class Ask(NamedTuple):
     team: str | None = None
     guarantors: tuple[str, ...] = ()
     is_owed: bool = False
+    since: float = 0.0
+    limit_s: float | None = None
 
     @property
     def weight_micros(self) -> float:

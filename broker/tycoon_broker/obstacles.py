@@ -22,7 +22,7 @@ class Survey:
     def __init__(self, life: Lifecycle, job: LiveJob) -> None:
         self._life, self._kind = life, kind_of(job)
         ask = life.bids.ask(job, life.bids.weigh(job)[0])
-        self.bid_micros, self._claims = ask.weight_micros, life.queue.claims_above(ask, job.id)
+        self.bid_micros, self._claims = ask.weight_micros, life.queue.claims_above(ask, job.id, life.clock())
         self.asking_micros: dict[str, float] = {}
         found = defaultdict(list)
         for book in life.books.hosts.values():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tycoon_broker import pacing
 from tycoon_broker.books import Books
-from tycoon_broker.habits import Habit, Habits, Purchase
+from tycoon_broker.habits import Habit, Habits, Purchase, Work
 from tycoon_broker.jobs import LiveJob
 from tycoon_broker.matching import Shape
 from tycoon_core.market import URGENCIES, URGENCY_STEP, Urgency
@@ -33,8 +33,8 @@ class Appetite(NamedTuple):
     job: int = 0
 
     @property
-    def work(self) -> float:
-        return self.shape.size * self.tasks * min(max(self.left_s or math.inf, _SHORTEST_S), _LONGEST_S)
+    def work(self) -> Work:
+        return Work(self.shape.size * self.tasks, min(max(self.left_s or math.inf, _SHORTEST_S), _LONGEST_S))
 
     @property
     def loose_cores(self) -> float:
@@ -65,7 +65,7 @@ class Paces:
 
     def of(self, wants: Appetite) -> int:
         owner, size = wants.owner, self._books.size
-        habits = self.habits.for_urgency(owner, size) * self.habits.for_length(owner, wants.work, size)
+        habits = self.habits.for_urgency(owner, size) * self.habits.for_work(owner, wants.work, size)
         return pacing.pace_micros(self._standing(owner), self.units(wants) * habits)
 
     def note(self, wants: Appetite, busy: float) -> None:

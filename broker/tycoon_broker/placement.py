@@ -1,14 +1,17 @@
 """Which waiting job goes next.
 
 A job that finds no room for its memory or cards claims the host that is nearest to having it. Lower bidders
-get only what is left beside the claim, so that small jobs cannot starve a large one that outbids them.
+get only what is left beside the claim, or what they should give back in time, so that small jobs cannot
+starve a large one that outbids them.
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from tycoon_broker.books import Books, HostBook
+from tycoon_broker.claims import Claim, in_the_way, stake_out
 from tycoon_broker.groups import Group, Kind, Spot
 from tycoon_broker.line import Ask, Line, Rules
 from tycoon_broker.matching import Matcher, Shape
@@ -27,6 +30,7 @@ class Waiter(NamedTuple):
     awaited: list[str]
     ready: list[HostBook]
     """Where there is room for some of a gang's ranks."""
+    claim: Claim
 
 
 class Queue:
@@ -52,11 +56,13 @@ class Queue:
     def waits_for_room(self, job_id: int) -> bool:
         return any(waiter.group is self._group_of.get(job_id) for waiter in self.waiters)
 
-    def claims_above(self, ask: Ask, job_id: int) -> defaultdict[str, list[Shape]]:
-        """What is set aside, at each host, for the jobs that come before this one."""
+    def claims_above(self, ask: Ask, job_id: int, now: float) -> defaultdict[str, list[Shape]]:
+        """What this job must leave, at each host, for the jobs that come before it."""
         claims = defaultdict(list)
         for waiter in self.waiters:
-            if (waiter.ask.rank, waiter.job) < (ask.rank, job_id):
+            if (waiter.ask.rank, waiter.job) < (ask.rank, job_id) and not waiter.claim.lets_pass(
+                ask.limit_s, now
+            ):
                 for name in waiter.awaited:
                     claims[name].append(waiter.group.kind.shape)
         return claims
@@ -79,22 +85,37 @@ class Queue:
                 if len(self._idle) > _IDLE_GROUPS:
                     self._idle.popitem(last=False)
 
-    def place(self, ask_of: Callable[[int], Ask | None]) -> Iterator[tuple[int, list[Spot], float]]:
+    def place(
+        self, ask_of: Callable[[int], Ask | None], now: float
+    ) -> Iterator[tuple[int, list[Spot], float]]:
         """Each job that can start, its spots, and the bid at each.
 
         `ask_of` gives None for a job that may not start a task now. Before it asks for the next, the caller
         puts the job on the hosts' books, and discards it unless it has more tasks.
         """
         self._counts.passes += 1
-        self.waiters, claims = [], defaultdict[str, list[Shape]](list)
+        self.waiters, claims = [], defaultdict[str, list[Claim]](list)
         line = Line(self._groups.values(), ask_of, self._rules)
         for job_id, ask, group in line:
-            spots, awaited = group.choose(ask.weight_micros, claims)
+            spots, awaited = group.choose(ask.weight_micros, partial(_set_aside, claims, ask, now))
             if len(spots) == group.kind.nodes:
                 self._counts.placed += len(spots)
                 yield job_id, spots, ask.bid_micros
                 line.note_start()
             elif awaited:
-                self.waiters.append(Waiter(job_id, ask, group, awaited, [book for book, _ in spots]))
+                claim = self._claim(group, ask, awaited, claims)
+                self.waiters.append(Waiter(job_id, ask, group, awaited, [book for book, _ in spots], claim))
                 for name in awaited:
-                    claims[name].append(group.kind.shape)
+                    claims[name].append(claim)
+
+    def _claim(self, group: Group, ask: Ask, hosts: list[str], claims: Mapping[str, list[Claim]]) -> Claim:
+        """Nothing is staked on a guess where a guarantee is owed."""
+        if ask.guarantors:
+            return Claim(group.kind.shape, ask.since)
+        taken = [name for name in hosts if name not in group.hosts_without_room]
+        behind = [claim for name in taken for claim in claims[name][:1]]
+        return stake_out(group.kind.shape, ask.since, map(self._books.hosts.__getitem__, hosts), behind)
+
+
+def _set_aside(claims: Mapping[str, list[Claim]], ask: Ask, now: float, host: str) -> list[Shape]:
+    return in_the_way(claims.get(host, ()), ask.limit_s, now)

@@ -55,6 +55,12 @@ class _Bound(NamedTuple):
     def key(self, name: str) -> str:
         return f"user_{name}" if self.user else name
 
+    def too_large(self, resource: int, needed: float) -> str:
+        return (
+            f"{self.who} may use {words(resource, self.most[resource])} at once ({self.key('max')}), "
+            f"and the job asks for {words(resource, needed)}."
+        )
+
 
 class Quotas:
     def __init__(self, books: Books, live: Mapping[int, LiveJob]) -> None:
@@ -64,15 +70,14 @@ class Quotas:
         self.blocked: dict[int, Limit] = {}
         """As of the last pass, for the first job of each group."""
 
-    def check_submission(self, owner: str, name: str | None, start: Resources) -> None:
+    def check_size(self, owner: str, name: str | None, start: Resources) -> None:
         for bound in self._bounds(owner, name):
             for resource, (needed, most) in enumerate(zip(start, bound.most, strict=True)):
                 if needed > most * _SLACK and self.teams.cluster.cpus:
-                    raise InvalidInput(
-                        f"{bound.who} may use {words(resource, most)} at once ({bound.key('max')}), "
-                        f"and the job asks for {words(resource, needed)}.",
-                        code="team_limit",
-                    )
+                    raise InvalidInput(bound.too_large(resource, needed), code="team_limit")
+
+    def check_room_to_wait(self, owner: str, name: str | None) -> None:
+        for bound in self._bounds(owner, name):
             waiting = self.tallies.of(bound.team.name, bound.user).waiting
             if bound.waiting is not None and waiting >= bound.waiting:
                 raise Conflict(
@@ -93,13 +98,15 @@ class Quotas:
         returns = gives_back(terms.preemptible, terms.limit_s)
         return Request(terms.owner, terms.team, start, job.shape.holds, bool(job.attempts), returns)
 
-    def ask(self, job: Request, bid_micros: float, unit_micros: float | None) -> Ask:
+    def ask(self, job: Request, ask: Ask) -> Ask:
         guarantors = self.guarantors(job, starting=True)
-        owed_cores = not job.start.gpus and any(
-            self.tallies.of(team.name).used.cpus * _SLACK < self.teams.minimum(team).cpus
-            for team in self.teams.chain(job.team)
-        )
-        return Ask(bid_micros, unit_micros, job.team, guarantors, bool(guarantors) or owed_cores)
+        owed_cores = not job.start.gpus and self.owed_cores(job.team) > 0
+        return ask._replace(team=job.team, guarantors=guarantors, is_owed=bool(guarantors) or owed_cores)
+
+    def owed_cores(self, name: str | None) -> float:
+        """What the team, or one above it, is guaranteed beyond what its running jobs have asked for."""
+        chain, tallies = self.teams.chain(name), self.tallies
+        return max([0, *(self.teams.minimum(t).cpus - tallies.of(t.name).used.cpus * _SLACK for t in chain)])
 
     def guarantors(self, job: Request, *, starting: bool) -> tuple[str, ...]:
         """The teams within whose guarantee the job's memory and cards are, or would be once it started."""
@@ -127,7 +134,7 @@ class Quotas:
         return False
 
     def binding(self, job: Request, claimed: Mapping[tuple[str, str | None, int], int]) -> Limit | None:
-        start, guarantors, owed = job.start, self.guarantors(job, starting=True), False
+        start, owed = job.start, set[int]()
         for bound in self._bounds(job.owner, job.team):
             name, user = bound.team.name, bound.user
             tally = self.tallies.of(name, user)
@@ -136,20 +143,22 @@ class Quotas:
                     f"{bound.who} has {_jobs(tally.running)} running, and may have {bound.running:,} "
                     f"({bound.key('max_running')})."
                 )
-            for resource in (r for r in (GPUS, MEMORY, CPUS) if start[r] and (user or not owed)):
+            for resource in (r for r in (GPUS, MEMORY, CPUS) if start[r] and (user or r not in owed)):
                 used, most, cap = tally.used[resource], bound.most[resource], (name, user, resource)
+                if start[resource] > most * _SLACK:  # It claims nothing, or it would keep the others out.
+                    too_large = bound.too_large(resource, start[resource])
+                    return Limit(f"{too_large} It cannot start unless that limit is raised.")
                 if used + start[resource] > most * _SLACK:
                     uses = f"{bound.who} uses {words(resource, used)}, and may use {words(resource, most)}"
-                    # One that a lowered limit has made too large would keep the others out for ever.
-                    return Limit(f"{uses} ({bound.key('max')}).", cap if start[resource] <= most else None)
+                    return Limit(f"{uses} ({bound.key('max')}).", cap)
                 if cap in claimed:
                     return Limit(
                         f"{bound.who} may use {words(resource, most)} ({bound.key('max')}), "
                         f"and what is left of that is set aside for job {claimed[cap]}, which comes first."
                     )
             # A guarantee comes before the maximum of a team above, which a sibling may have filled.
-            within_cores = tally.used.cpus + start.cpus <= self.teams.minimum(bound.team).cpus * _SLACK
-            owed |= not user and (name in guarantors if job.holds else within_cores)
+            least, after = self.teams.minimum(bound.team), tally.used.plus(start)
+            owed.update(r for r in (GPUS, MEMORY, CPUS) if not user and after[r] <= least[r] * _SLACK)
         return self._lent(job) if self.teams.guaranteed and job.holds and not job.gives_back else None
 
     def _lent(self, job: Request) -> Limit | None:

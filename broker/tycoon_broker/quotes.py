@@ -34,8 +34,9 @@ class _Quoter:
     def __init__(self, life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> None:
         self._life, self._owner, self._needs = life, owner, needs
         self._plan = plan = make_plan(needs)
-        team, shape, _ = dispatcher.check(owner, needs, plan)
+        team, shape, longest_s = dispatcher.check(owner, needs, plan)
         self._shape, start = shape, NOTHING.plus(life.quotas.tallies.task(shape), plan.nodes)
+        self._limit_s = needs.time_s or longest_s
         self._request = Request(
             owner, team, start, shape.holds, False, gives_back(needs.preemptible, needs.time_s)
         )
@@ -60,8 +61,9 @@ class _Quoter:
             _, refusal = self._life.bids.standings.weigh(hold, standing)
         each = funded / nodes
         quotas, request = self._life.quotas, self._request
-        ask = quotas.ask(request, each, each / task_size if shape.holds else None)
-        barred = (refusal and not ask.guarantors) or quotas.binding(request, {})
+        ask = quotas.ask(request, Ask(each, each / task_size if shape.holds else None, limit_s=self._limit_s))
+        limit = quotas.binding(request, {})
+        barred = (refusal and not ask.guarantors) or limit
         admitting = [] if barred else self._admitting(ask)
         starts = len(admitting) >= nodes
         best = sorted(
@@ -74,6 +76,8 @@ class _Quoter:
         cores *= nodes
         if self._width > nodes and starts:
             paying, cores = _across_hosts(admitting, funded, needs.cpus * self._width)
+        if starts and (floor := min(needs.cpus * self._width, quotas.owed_cores(request.team))) > cores:
+            paying, cores = min(funded, paying * floor / cores) if cores else 0, floor
         if shape.holds and not starts:
             paying = cores = card_share = 0
         duration_s = None
@@ -91,11 +95,12 @@ class _Quoter:
             cost=duration_s and to_credits(paying * duration_s / HOUR_S),
             finish_at=duration_s and self._life.clock() + duration_s,
             gpus=round(card_share * shape.gpus * nodes, 4),
+            limit=limit.detail if limit else None,
         )
 
     def _admitting(self, ask: Ask) -> list[HostBook]:
         shape, bid_micros = self._shape, ask.weight_micros
-        claims = self._life.queue.claims_above(ask, self._life.records.last_id + 1)
+        claims = self._life.queue.claims_above(ask, self._life.records.last_id + 1, self._life.clock())
         return [
             book
             for book in self._books

@@ -6,16 +6,17 @@ to leave, so its bid counts only as far as its account could keep it up, and can
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from tycoon_broker.books import Books
-from tycoon_broker.jobs import LiveJob
+from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.matching import Shape
 from tycoon_broker.placement import Waiter
 from tycoon_broker.rooms import room_at
+from tycoon_core.market import URGENCY_STEP
 from tycoon_core.messages.link import Bid
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.money import HOUR_S, MICROS
@@ -25,6 +26,7 @@ _PREEMPTIBLE_HOLD_S = 600
 _LEAST_BID_MICROS = 10 * MICROS
 """An account that could not keep up even this much gets no protected hold, however idle the cluster is."""
 _NEGLIGIBLE_MICROS = MICROS / 100
+_MOST_ARREARS_H = 48
 _MEMORY_S = 6 * HOUR_S
 
 
@@ -76,15 +78,38 @@ class Standings:
         hold_s = _PREEMPTIBLE_HOLD_S if ask.preemptible else ask.time_s or _UNKNOWN_HOLD_S
         means = standing.balance_micros * HOUR_S / hold_s + standing.income_micros
         rate, going = ask.rate_micros, 0.0 if ask.preemptible else self.going.of(ask.shape)
-        if ask.bid.urgency:  # Whoever names no rate has left it to the broker.
-            rate = max(rate, going / (ask.portion or 1))
         least = min(rate, _LEAST_BID_MICROS, means)
         counted = min(rate, max(least, means - max(0, self.paying_micros[ask.owner] - ask.rent_micros)))
         if self._books.arrears[ask.owner]:
             return counted, "arrears"
         if not ask.preemptible and means < max(going, min(rate, _LEAST_BID_MICROS)):
             return counted, "unaffordable"
-        return counted, "below_going_price" if rate * ask.portion < going * (1 - 1e-6) else None
+        too_low = not ask.bid.urgency and rate * ask.portion < going * (1 - 1e-6)
+        return counted, "below_going_price" if too_low else None
+
+    def holding_pace(self, job: LiveJob, pace_micros: int) -> int:
+        """A protected holder at `low` bids the going price, as far as `normal` would.
+
+        It is raised only once it holds, so that it queues by its own urgency. It is raised no further, or
+        the going price could never fall while anyone waited.
+        """
+        bid = job.record.terms.bid
+        if bid.urgency != "low" or not (job.attempts and job.shape.holds) or job.is_preemptible:
+            return pace_micros
+        going = self.going.of(job.shape) * len(job.attempts)
+        return max(pace_micros, round(min(going, pace_micros) * URGENCY_STEP))
+
+
+def owes_enough(books: Books, owner: str, standing: Callable[[str], Standing]) -> bool:
+    """Rent pauses here, or one long hold could shut its account out of an idle cluster for months."""
+    owed = books.arrears.get(owner, 0)
+    return owed > 0 and owed >= standing(owner).income_micros * _MOST_ARREARS_H
+
+
+def promised_micros(attempt: Attempt, pace_micros: int) -> float:
+    """The bid with which a hold began. An urgency falls with the pace, so it cannot ruin its account."""
+    then = attempt.opening_pace_micros
+    return attempt.opening_micros * (min(1, pace_micros / then) if then else 1)
 
 
 def kept_waiting(books: Books, waiters: Iterable[Waiter]) -> dict[int, float]:

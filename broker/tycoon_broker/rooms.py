@@ -3,11 +3,11 @@
 import copy
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Self
 
-from tycoon_broker.books import Hold, HostBook
+from tycoon_broker.books import Hold, HostBook, Stake
 from tycoon_broker.matching import Shape
 from tycoon_core import market
 from tycoon_core.messages.cards import CardOffer
@@ -133,9 +133,17 @@ def distance(book: HostBook, shape: Shape) -> tuple[float, float] | None:
 
 
 def _distance(book: HostBook, shape: Shape) -> tuple[float, float] | None:
-    holders = sorted((stake.ends_at, key) for key, stake in book.stakes.items() if stake.hold)
-    keys = [key for _, key in holders]
-    needed = bisect_left(range(len(keys) + 1), True, key=lambda n: Room(book, set(keys[:n])).has_room(shape))
-    if needed > len(keys):
+    if (holders := must_leave(book, shape)) is None:
         return None
-    return holders[needed - 1][0] if needed else -math.inf, sum(room_at(book).lacks(shape))
+    return holders[-1].ends_at if holders else -math.inf, sum(room_at(book).lacks(shape))
+
+
+def must_leave(book: HostBook, shape: Shape, gone: Set[int] = frozenset()) -> list[Stake] | None:
+    """The holders that are expected to end before there is room: by their limits, and then the youngest."""
+    stakes = book.stakes
+    keys = [key for key, stake in stakes.items() if stake.hold and key not in gone]
+    keys.sort(key=lambda key: (stakes[key].ends_at, -stakes[key].began_at))
+    needed = bisect_left(
+        range(len(keys) + 1), True, key=lambda n: Room(book, {*gone, *keys[:n]}).has_room(shape)
+    )
+    return None if needed > len(keys) else [stakes[key] for key in keys[:needed]]

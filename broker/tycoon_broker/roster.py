@@ -220,6 +220,7 @@ class Roster:
         stake = book.stakes[report.key]._replace(
             bid_micros=max(status.funded_micros, attempt.floor_cores * book.price_micros),
             wanted_cores=status.wanted_cores,
+            is_preemptible=job.is_preemptible,
             uses_card=status.gpu_idle_s < IDLE_S,
         )
         self._books.put(book, report.key, stake)

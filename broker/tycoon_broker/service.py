@@ -63,7 +63,7 @@ async def serve(config: BrokerConfig, listener: Listener, tasks: Supervisor) -> 
         hosts = HostRoutes(life, roster, dispatcher, session, transport)
         JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output), directory).add_to(api)
         hosts.add_to(api)
-        TeamRoutes(life).add_to(api)
+        TeamRoutes(life, directory).add_to(api)
         api.add_raw("GET", routes.LINK_PATH, links.accept, ("host",))
         await api.serve(listener)
     finally:

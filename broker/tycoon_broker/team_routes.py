@@ -1,9 +1,10 @@
 """The broker's routes for what teams use now, and what they and their users have used."""
 
 from tycoon_broker import usage
+from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core import routes
-from tycoon_core.errors import Forbidden
+from tycoon_core.errors import Forbidden, NotFound
 from tycoon_core.messages.accounts import PEOPLE
 from tycoon_core.messages.teams import TeamUse, lineage
 from tycoon_core.messages.usage import UsageLine, UsageQuery
@@ -11,8 +12,8 @@ from tycoon_core.service.web import Api, Call
 
 
 class TeamRoutes:
-    def __init__(self, life: Lifecycle) -> None:
-        self._life, self._teams = life, life.quotas.teams
+    def __init__(self, life: Lifecycle, directory: DirectoryCopy) -> None:
+        self._life, self._teams, self._directory = life, life.quotas.teams, directory
 
     def add_to(self, api: Api) -> None:
         api.add(routes.TEAM_USE, self._use, PEOPLE)
@@ -31,6 +32,8 @@ class TeamRoutes:
         administered, sees_all = set(self._teams.administered_by(caller.name)), caller.role == "admin"
         if query.user not in (None, caller.name) and not (sees_all or administered):
             raise Forbidden("Only administrators, of the cluster or of a team, may see another's usage.")
+        if query.user and query.user not in self._directory.standings:
+            raise NotFound(f"There is no account {query.user[:80]!r}.", code="unknown_account")
         named = query.team and self._teams.find(query.team, caller.name, may_be_gone=True)
 
         def is_shown(user: str, team: str | None) -> bool:
@@ -43,4 +46,7 @@ class TeamRoutes:
             job for job in life.placed.values() if is_shown(job.record.terms.owner, job.record.terms.team)
         )
         await life.records.store.commit()
-        return await usage.report(life.records.store, query, is_shown, life.clock())
+        lines = await usage.report(life.records.store, query, is_shown, life.clock())
+        if query.team and not lines:  # A removed team has a history, but a mistyped one has none.
+            self._teams.find(query.team, caller.name)
+        return lines

@@ -114,6 +114,14 @@ class Teams:
                     "Give a --mem within that.",
                     code="team_limit",
                 )
+            if not mem_bytes and any(
+                most and most.mem_bytes is not None for most in (team.max, team.user_max)
+            ):
+                raise InvalidInput(
+                    f"The team {team.name} has a limit on memory, and this job states none.",
+                    "Give a --mem, or ask an administrator to set the team's default_mem.",
+                    code="team_limit",
+                )
         return mem_bytes
 
     def longest_s(self, name: str | None, time_s: float | None) -> float | None:

@@ -39,7 +39,7 @@ def _row(team: TeamInfo, stopped: bool) -> list[str]:
         f"{team.weight:g}",
         format_credits(team.income),
         *((str(use.running), str(use.waiting), _amount(use.used)) if use else "---"),
-        _amount(use.min if use and team.min else team.min, zeros=True),
+        _amount(use.min if use and team.min else team.min),
         _amount(use.max if use and team.max else team.max, zeros=True),
         ", ".join(names[:_MEMBERS_SHOWN]) + f" and {more} more" * (more > 0),
     ]
@@ -50,11 +50,16 @@ def _amount(amount: Amount | None, *, zeros: bool = False) -> str:
         return "-"
     parts = [
         (amount.percent, f"{amount.percent or 0:g}%"),
-        (amount.cpus, f"{round(amount.cpus or 0, 2):g} cpus"),
-        (amount.gpus, f"{round(amount.gpus or 0, 2):g} gpus"),
+        (amount.cpus, _count(amount.cpus, "cpu")),
+        (amount.gpus, _count(amount.gpus, "gpu")),
         (amount.mem_bytes, format_size(amount.mem_bytes or 0)),
     ]
     return ", ".join(text for value, text in parts if value or (zeros and value is not None)) or "-"
+
+
+def _count(number: float | None, unit: str) -> str:
+    shown = round(number or 0, 2)
+    return f"{shown:g} {unit}{'s' * (shown != 1)}"
 
 
 def print_team(team: TeamInfo) -> None:
@@ -67,7 +72,7 @@ def print_team(team: TeamInfo) -> None:
         fields |= {
             "Jobs": f"{use.running} running and {use.waiting} waiting",
             "Uses": _amount(use.used),
-            "Guaranteed": _amount(use.min, zeros=True) if team.min else None,
+            "Guaranteed": _amount(use.min) if team.min else None,
             "At most": _amount(use.max, zeros=True) if team.max else None,
         }
     display.print_fields(fields)

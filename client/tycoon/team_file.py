@@ -19,7 +19,9 @@ _TOP_KEYS = ("revision", "income", "currency", "team")
 
 
 def load(source: str | os.PathLike[str] | BinaryIO) -> tuple[Policy, int | None]:
-    """The policy, and the revision that the file was exported from."""
+    """The policy, and the revision that the file was exported from. Text of several lines is no path."""
+    if isinstance(source, str) and "\n" in source:
+        return load(io.BytesIO(source.encode()))
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
             return load(file)

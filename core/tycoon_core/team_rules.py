@@ -95,7 +95,7 @@ def check_team(team: Team) -> Team:
             check(f"{key}.gpus", amount.gpus, 0, _MOST)
             check(f"{key}.mem (in bytes)", amount.mem_bytes, 0, _MOST_BYTES, whole=True)
     for key in COUNTS:
-        check(key, getattr(team, key), 0, 1000 * _MOST, whole=True)
+        check(key, getattr(team, key), int(key.endswith("waiting")), 1000 * _MOST, whole=True)
     check("job_mem (in bytes)", team.job_mem_bytes, 1, _MOST_BYTES, whole=True)
     check("default_mem (in bytes)", team.default_mem_bytes, 1, _MOST_BYTES, whole=True)
     check("job_time (in seconds)", team.job_time_s, 0.1, _MOST_S)
@@ -159,7 +159,7 @@ def describe(measure: Measure, value: float) -> str:
     resource, in_percent = measure
     if in_percent:
         return f"{value:.12g}% of the {key_of(resource)}"
-    return f"{format_size(round(value))} of mem" if resource == "mem_bytes" else f"{value:.12g} {resource}"
+    return f"{format_size(round(value))} of memory" if resource == "mem_bytes" else f"{value:.12g} {resource}"
 
 
 def _measures(amount: Amount | None) -> Iterator[tuple[Measure, float]]:

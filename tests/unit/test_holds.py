@@ -71,6 +71,78 @@ def test_large_job_claims_the_host_whose_time_limits_end_soonest_and_leaves_the_
     assert lab.submit(gpus=1, bid=1).record.host == "slow"
 
 
+def test_claimed_room_is_lent_to_a_job_that_must_end_before_the_claim_could_be_met(lab):
+    server(lab)
+    lab.submit(gpus=1, time_s=HOUR_S)
+    lab.submit(gpus=4, bid=1000)
+    late, untimed, quick = (lab.submit(gpus=1, bid=10, time_s=time_s) for time_s in (4000, None, 3000))
+    assert [bool(job.attempts) for job in (late, untimed, quick)] == [False, False, True]
+
+
+def test_nobody_slips_in_where_a_preemptible_holder_could_make_way_at_once(lab):
+    server(lab)
+    lab.submit(gpus=1, bid=1, time_s=HOUR_S, preemptible=True)
+    lab.submit(gpus=4, bid=1000)
+    assert not lab.submit(gpus=1, bid=10, time_s=60).attempts
+
+
+def test_cards_do_not_idle_behind_a_holder_that_has_run_for_weeks(lab):
+    server(lab)
+    lab.submit(gpus=1)
+    lab.now += 20 * 86400
+    lab.submit(gpus=4, bid=1000)
+    assert lab.submit(gpus=1, bid=10).attempts
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_jobs_that_slip_in_cannot_starve_the_claim(lab, seed):
+    rng, ends, longest_h = random.Random(seed), {}, 30
+    server(lab, cards=8)
+    for hour in range(longest_h * 5):
+        if hour == longest_h:
+            large = lab.submit("bob", gpus=8, bid=1000)
+        for job in [job for job, end in ends.items() if end <= hour]:
+            lab.end(job)
+            del ends[job]
+        for _ in range(2):
+            lab.submit(gpus=1, bid=10, time_s=rng.choice([None, None, longest_h * HOUR_S]))
+        for job in lab.life.placed.values():
+            ends.setdefault(job, hour + rng.choice([1, 1, rng.randint(1, longest_h)]))
+        lab.now += HOUR_S
+    assert large.record.launches
+
+
+def test_rent_of_an_urgency_falls_with_the_pace_even_if_the_bid_was_lowered(lab):
+    server(lab, cards=1)
+    holder = lab.submit(gpus=1)
+    lab.broker.on_bid(holder, BidRequest(urgency="low"))
+    lab.submit("bob", gpus=1, bid=100)
+    assert rent_of(lab, holder) == 80
+    lab.standing.balance_micros -= 400 * MICROS
+    lab.broker.on_standings()
+    assert rent_of(lab, holder) == 20
+
+
+def test_low_urgency_queues_as_low_but_holds_at_the_going_price_up_to_normal(lab):
+    server(lab, cards=1)
+    holder, low, normal = (lab.submit(gpus=1, urgency=urgency) for urgency in ("normal", "low", "normal"))
+    for going, bid in [(40, 40), (800, 80)]:
+        lab.records.going_prices.cards_micros = going / 8 * MICROS
+        if not holder.finished:
+            lab.end(holder)
+            lab.end(normal)
+        lab.broker.on_standings()
+        assert lab.view(low).bid == bid
+
+
+def test_rent_pauses_once_two_days_income_is_owed(lab):
+    server(lab, cards=1)
+    holder, _ = lab.submit(gpus=1, bid=100), lab.submit("bob", gpus=1, bid=50)
+    for owed, rent in [(4799, 50), (4800, 0)]:
+        lab.roster.on_condition("a", link.Condition(arrears_micros={"ada": owed * MICROS}))
+        assert rent_of(lab, holder) == rent
+
+
 def test_shared_jobs_are_packed_so_that_whole_cards_and_hosts_stay_free(lab):
     server(lab, "a", cards=2)
     server(lab, "b", cards=2)

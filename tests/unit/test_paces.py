@@ -75,7 +75,7 @@ def test_account_that_claims_critical_for_days_ends_up_below_one_that_never_does
     assert any("claimed more than normal" in line for line in lab.why(liar).lines)
     lab.end(liar)
     lab.broker.on_standings()
-    lab.now += 200 * 86400
+    lab.now += 2000 * 86400
     lab.broker.on_standings()
     assert bids(lab, lab.submit(cpus=16)) == pytest.approx([10], rel=1e-3)
 
@@ -88,7 +88,7 @@ def test_urgency_on_an_idle_cluster_leaves_no_mark(lab):
 
 def test_job_bids_more_for_being_shorter_than_its_accounts_usual_one_not_for_being_short(lab):
     long, short = lab.submit(cpus=16, time_s=16 * HOUR_S), lab.submit("bob", cpus=16, time_s=2 * HOUR_S)
-    contend(lab, 100)
+    contend(lab, 400)
     assert bids(lab, long, short) == pytest.approx([10, 10], rel=0.03)
     lab.end(long)
-    assert bids(lab, lab.submit(cpus=16, time_s=2 * HOUR_S)) == pytest.approx([80], rel=0.03)
+    assert bids(lab, lab.submit(cpus=16, time_s=2 * HOUR_S)) == pytest.approx([10 * 8**1.75], rel=0.03)

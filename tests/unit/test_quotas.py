@@ -247,3 +247,52 @@ def test_no_limit_is_passed_no_protected_job_dies_and_every_job_runs_in_the_end(
             break
     assert {job.state for job in lab.jobs.values()} == {"succeeded"}
     assert [lab.life.quotas.tallies.of(name).waiting for name in ("x", "y")] == [0, 0]
+
+
+def test_guarantee_of_one_resource_lifts_no_maximum_of_another(lab):
+    set_teams(lab, Team(name="t", max=Amount(cpus=1)), Team(name="t.a", min=Amount(mem_bytes=8 * GIB)))
+    assert running(*(lab.submit(team="a", mem_bytes=GIB) for _ in range(2))) == [True, False]
+
+
+@pytest.mark.parametrize("key", ["max", "user_max"])
+def test_limit_on_memory_cannot_be_avoided_by_stating_none(lab, key):
+    set_teams(lab, Team(name="t", **{key: Amount(mem_bytes=GIB)}), default="t")
+    with pytest.raises(TycoonError, match="states none"):
+        lab.submit()
+    assert running(lab.submit(mem_bytes=GIB)) == [True]
+
+
+def test_job_that_a_lowered_limit_leaves_too_large_says_so(lab):
+    set_teams(lab, Team(name="t", max_running=0), default="t")
+    job = lab.submit(cpus=2)
+    set_teams(lab, Team(name="t", max=Amount(cpus=1)), default="t")
+    assert "asks for 2 cores. It cannot start unless" in lab.view(job).detail
+
+
+def test_quote_counts_a_guarantee_and_names_a_limit_even_when_no_more_may_wait(lab):
+    set_teams(lab, Team(name="t", min=Amount(cpus=2)), Team(name="full", max_running=0, max_waiting=1))
+    lab.submit("bob", cpus=8, bid=10**4)
+    low, *_ = quotes.quote(lab.life, lab.broker, "ada", Needs(cpus=4, team="t"))
+    assert (low.cores, low.paying <= low.bid) == (2, True)
+    lab.submit(team="full")
+    assert "(max_running)" in quotes.quote(lab.life, lab.broker, "ada", Needs(team="full"))[0].limit
+
+
+def test_closing_an_account_cancels_only_its_waiting_jobs(lab):
+    set_teams(lab, Team(name="t", max_running=1), default="t")
+    jobs = [lab.submit(owner) for owner in ("ada", "ada", "bob")]
+    lab.run()
+    lab.broker.on_closed({"ada"})
+    lab.broker.on_standings()
+    assert [job.state for job in jobs] == ["running", "cancelled", "pending"]
+
+
+def test_array_of_a_removed_team_runs_again_in_the_team_above(lab):
+    set_teams(lab, Team(name="t"), Team(name="t.a"))
+    array = lab.submit(team="a", array="1-2")
+    payload = array.payload
+    lab.broker.on_cancel(array)
+    settle(lab)
+    set_teams(lab, Team(name="t"))
+    lab.broker.on_rerun(array, (payload, None))
+    assert lab.view(array).team == "t"

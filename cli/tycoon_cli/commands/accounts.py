@@ -108,9 +108,10 @@ def _close(args: argparse.Namespace) -> None:
         return
     heir = done.to or "the treasury"
     print(f"{done.name} is closed, and {format_credits(done.moved)} credits went to {heir}.", flush=True)
+    display.note("Any jobs of its that were waiting are cancelled.")
     if done.held:
         display.note(
-            f"Its jobs run on until they are cancelled. Hosts hold {format_credits(done.held)} credits "
+            f"Those that run go on until they are cancelled. Hosts hold {format_credits(done.held)} credits "
             f"for them, and what is left of that goes to {heir} too."
         )
     if done.hosts:

@@ -6,6 +6,7 @@ from tycoon import Client
 from tycoon_cli import arguments, display
 from tycoon_core.messages.advice import QuoteLine
 from tycoon_core.money import format_credits
+from tycoon_core.text import printable
 from tycoon_core.units import format_duration
 
 
@@ -30,6 +31,8 @@ def quote(args: argparse.Namespace) -> None:
         ):
             row.insert(headers.index("CORES") + 1, gpus)
     display.print_table(headers, rows)
+    if lines[0].limit:
+        print(printable(lines[0].limit))
 
 
 def _quote_row(line: QuoteLine) -> list[str]:

@@ -10,6 +10,7 @@ from tycoon_cli import arguments, display, team_views
 from tycoon_cli.actions import add_actions
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.policy import ROLLS, Difference
+from tycoon_core.messages.teams import lineage
 from tycoon_core.team_rules import COUNTS, FIELDS
 from tycoon_core.team_values import known_keys
 
@@ -44,7 +45,7 @@ def team_options(parser: argparse.ArgumentParser) -> None:
         change := action("set", _set, "Change a team"),
         action("remove", _calling(Client.remove_team), "Remove a team that has none beneath it"),
         action("stop", _calling(Client.stop_team), "Have a team take no new jobs"),
-        action("start", _calling(Client.start_team), "Have a stopped team take jobs again"),
+        action("start", _start, "Have a stopped team take jobs again"),
     ]
     for each in named:
         each.add_argument("name", metavar="NAME", help="such as research.vision")
@@ -102,7 +103,7 @@ def _show(args: argparse.Namespace) -> None:
 
 def _add(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
-        _report(client.add_team(args.name, **_given(args, _SETTINGS)), args)
+        _report(client, client.add_team(args.name, **_given(args, _SETTINGS)), args)
 
 
 def _set(args: argparse.Namespace) -> None:
@@ -116,21 +117,29 @@ def _set(args: argparse.Namespace) -> None:
     if not (settings or unset or add or remove):
         raise InvalidInput("There is nothing to change.", "See `tycoon team set --help`.")
     with Client(account=args.account) as client:
-        _report(client.change_team(args.name, add=add, remove=remove, **settings, **unset), args)
+        _report(client, client.change_team(args.name, add=add, remove=remove, **settings, **unset), args)
 
 
 def _calling(method: Callable[[Client, str], Difference]) -> Callable[[argparse.Namespace], None]:
     def act(args: argparse.Namespace) -> None:
         with Client(account=args.account) as client:
-            _report(method(client, args.name), args)
+            _report(client, method(client, args.name), args)
 
     return act
+
+
+def _start(args: argparse.Namespace) -> None:
+    with Client(account=args.account) as client:
+        _report(client, client.start_team(args.name), args)
+        for each in client.policy().policy.teams:
+            if each.stopped and each.name in lineage(args.name):
+                display.note(f"It takes no jobs yet, since the team {each.name} above it is stopped.")
 
 
 def _apply(args: argparse.Namespace) -> None:
     source = sys.stdin.buffer if args.file == "-" else args.file
     with Client(account=args.account) as client:
-        _report(client.apply_teams(source, dry_run=args.dry_run, force=args.force), args)
+        _report(client, client.apply_teams(source, dry_run=args.dry_run, force=args.force), args)
 
 
 def _export(args: argparse.Namespace) -> None:
@@ -141,5 +150,22 @@ def _export(args: argparse.Namespace) -> None:
             print(client.export_teams(), end="")
 
 
-def _report(difference: Difference, args: argparse.Namespace) -> None:
+def _report(client: Client, difference: Difference, args: argparse.Namespace) -> None:
     (display.print_json if args.json else team_views.print_difference)(difference)
+    if difference.applied and any(change.key == "min" for change in difference.keys):
+        _note_oversold(client)
+
+
+def _note_oversold(client: Client) -> None:
+    """Only the broker knows the cluster's size, so the bank cannot check amounts against it."""
+    leasts = [each.use.min for each in client.teams() if each.use and "." not in each.name]
+    hosts = client.hosts() if leasts else []
+    for what, promised, there in (
+        ("cores", sum(least.cpus or 0 for least in leasts), sum(host.cores for host in hosts)),
+        ("memory", sum(least.mem_bytes or 0 for least in leasts), sum(host.mem_bytes for host in hosts)),
+        ("GPUs", sum(least.gpus or 0 for least in leasts), sum(len(host.cards) for host in hosts)),
+    ):
+        if promised > there * 1.001:
+            display.note(
+                f"The teams are guaranteed more {what} than the cluster has, which leaves others none."
+            )

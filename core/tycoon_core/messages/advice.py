@@ -10,7 +10,7 @@ from tycoon_core.messages.jobs import JobInfo
 class QuoteLine(msgspec.Struct):
     """What a bid would buy now, if the job kept all its CPUs busy and nothing changed.
 
-    `host` is where it would go; an array spreads from there.
+    `host` is where it would go; an array spreads from there. `limit` is the team's that keeps it waiting.
     """
 
     urgency: Urgency | None
@@ -23,6 +23,7 @@ class QuoteLine(msgspec.Struct):
     cost: float | None
     finish_at: float | None = None
     gpus: float = 0.0
+    limit: str | None = None
 
 
 class Outlook(msgspec.Struct, kw_only=True):

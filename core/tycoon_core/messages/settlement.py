@@ -72,6 +72,7 @@ class Directory(msgspec.Struct):
     standings: dict[str, Standing]
     teams: list[Team] = []
     rights: dict[str, Rights] = {}
+    closed: list[str] = []
 
 
 class DirectoryQuery(Request):

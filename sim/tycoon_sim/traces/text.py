@@ -106,6 +106,8 @@ def find_table(file: str, lines: Sequence[Line], names: Collection[str]) -> Tabl
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    if separator == "|":  # sacct quotes nothing, so a quote in a job's name is only text.
+        return [cell.strip().strip('"') for cell in line.split(separator)]
     # A line at a time, so that a stray quote spoils one row and not the rest of the file.
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
