@@ -10,13 +10,14 @@ from itertools import starmap
 from typing import Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import Books, HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.line import Ask
 from tycoon_broker.matching import Matcher
-from tycoon_broker.paces import Appetite, Paces, purchase
+from tycoon_broker.paces import Appetite, Paces, appetite, purchase
 from tycoon_broker.quotas import Quotas
 from tycoon_broker.records import Records
 from tycoon_broker.rents import Application, Standings
@@ -71,7 +72,7 @@ class Bids:
         left_s, tasks = terms.time_s or terms.longest_s, max(1, job.tasks.unfinished) if job.is_array else 1
         if left_s and job.attempts and (job.is_gang or not job.is_array):
             left_s = abs(left_s - next(iter(job.attempts.values())).status.work_s) or 1
-        return Appetite(terms.owner, terms.bid.urgency, job.shape, self.width(job), tasks, left_s, job.id)
+        return appetite(terms.owner, terms.bid.urgency, job.shape, self.width(job), tasks, left_s, job.id)
 
     def pace(self, job: LiveJob) -> int:
         return self.paces.of(self.appetite(job))
@@ -86,7 +87,7 @@ class Bids:
         """Count a job that is at a host among those that share its account's bid."""
         wants, busy = self.appetite(job), 1.0
         if not job.is_array and (status := job.attempts[0].status).state == "running":
-            busy = status.wanted_cores / wants.shape.cpus
+            busy = status.wanted_cores / job.record.terms.cpus
         self.paces.note(wants, busy)
         return wants
 
@@ -163,7 +164,7 @@ class Bids:
             if before and job.attempts and not job.is_array:  # The next placement may come before its report.
                 book, key = self._books.hosts[job.attempts[0].host], job.attempts[0].key
                 micros = book.stakes[key].bid_micros * terms.rate_micros / before
-                self._books.put(book, key, book.stakes[key]._replace(bid_micros=micros))
+                self._books.put(book, key, replace(book.stakes[key], bid_micros=micros))
         moved = self._divide(job, prices_moved) if job.is_array else {}
         for host, portion in moved.items():
             job.hosts[host].portion = portion

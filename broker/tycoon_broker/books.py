@@ -40,7 +40,7 @@ class Hold(NamedTuple):
     gpu_mem_bytes: int | None
 
 
-class Stake(NamedTuple):
+class Stake(msgspec.Struct, frozen=True):
     """One attempt in a host's auction. `ends_at` is when its time limit would end it at full speed."""
 
     job: int

@@ -199,7 +199,7 @@ class Lifecycle:
         """Without a cause, it is the job's cancellation or a stop that was decided earlier."""
         if cause and not attempt.stop_cause:
             attempt.stop_cause, book = cause, self.books.hosts[attempt.host]
-            self.books.put(book, attempt.key, book.stakes[attempt.key]._replace(ends_at=0))
+            self.books.put(book, attempt.key, msgspec.structs.replace(book.stakes[attempt.key], ends_at=0))
             self.records.save_attempt(attempt)
             self.touch(job)
         if channel := self.links.get(attempt.host):

@@ -22,24 +22,30 @@ _SHORTEST_S, _LONGEST_S = 60, 7 * 86400
 
 
 class Appetite(NamedTuple):
-    """`width` tasks could run at once, and `tasks` are yet to end, each with up to `left_s` to go."""
+    """`width` tasks could run at once. Its bid for what they hold does not cover the `loose_cores`."""
 
     owner: str
     urgency: Urgency | None
-    shape: Shape
-    width: int = 1
-    tasks: int = 1
-    left_s: float | None = None
-    job: int = 0
+    job: int
+    width: int
+    held_size: float
+    loose_cores: float
+    work: Work
 
-    @property
-    def work(self) -> Work:
-        return Work(self.shape.size * self.tasks, min(max(self.left_s or math.inf, _SHORTEST_S), _LONGEST_S))
 
-    @property
-    def loose_cores(self) -> float:
-        """Those that its bid for what it holds does not cover."""
-        return (self.shape.size - self.shape.held_size) * self.width
+def appetite(
+    owner: str,
+    urgency: Urgency | None,
+    shape: Shape,
+    width: int,
+    tasks: int,
+    left_s: float | None,
+    job: int = 0,
+) -> Appetite:
+    """`tasks` are yet to end, each with up to `left_s` to go."""
+    size, held = shape.size, shape.held_size
+    work = Work(size * tasks, min(max(left_s, _SHORTEST_S), _LONGEST_S) if left_s else _LONGEST_S)
+    return Appetite(owner, urgency, job, width, held, (size - held) * width, work)
 
 
 class _Sharers:
@@ -61,7 +67,7 @@ class Paces:
         """How many times its account's pace the job bids, before habits."""
         sharers, loose = self._sharers[wants.owner, wants.urgency], wants.loose_cores
         others = max(0.0, sharers.total - sharers.cores.get(wants.job, 0))
-        return wants.shape.held_size * wants.width + loose / max(1, loose + others)
+        return wants.held_size * wants.width + loose / max(1, loose + others)
 
     def of(self, wants: Appetite) -> int:
         owner, size = wants.owner, self._books.size
@@ -92,10 +98,10 @@ class Paces:
 
 def purchase(job: LiveJob, wants: Appetite) -> Purchase | None:
     """What a paced job is paying for now."""
-    terms, shape, size = job.record.terms, wants.shape, 0.0
+    terms, size = job.record.terms, 0.0
     for attempt in job.attempts.values():
         if (status := attempt.status).paying_micros:
-            size += max(status.paid_cores, shape.held_size * bool(status.rent_micros or status.paid_gpus))
+            size += max(status.paid_cores, wants.held_size * bool(status.rent_micros or status.paid_gpus))
     if not size or terms.bid.urgency is None:
         return None
     levels: float = URGENCIES.index(terms.bid.urgency) - 1

@@ -7,7 +7,7 @@ from tycoon_broker.books import HostBook
 from tycoon_broker.dispatcher import Dispatcher, make_plan
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.line import Ask
-from tycoon_broker.paces import Appetite
+from tycoon_broker.paces import appetite
 from tycoon_broker.prospects import least_bid, prospect
 from tycoon_broker.quotas import Request
 from tycoon_broker.rents import Application
@@ -50,7 +50,7 @@ class _Quoter:
         needs, shape, nodes = self._needs, self._shape, self._plan.nodes
         standing = self._life.bids.standing(self._owner)
         paces = self._life.bids.paces
-        wants = Appetite(self._owner, bid.urgency, shape, self._width, self._tasks, needs.time_s)
+        wants = appetite(self._owner, bid.urgency, shape, self._width, self._tasks, needs.time_s)
         rate, task_size = (
             bid.rate(paces.of(wants)),
             paces.units(wants) / self._width if bid.urgency else shape.size,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from tycoon_broker import gangs
 from tycoon_broker.bids import Link
@@ -217,7 +218,8 @@ class Roster:
             life.end(job, attempt)
             self._records.store.then(forget)
             return True
-        stake = book.stakes[report.key]._replace(
+        stake = replace(
+            book.stakes[report.key],
             bid_micros=max(status.funded_micros, attempt.floor_cores * book.price_micros),
             wanted_cores=status.wanted_cores,
             is_preemptible=job.is_preemptible,
