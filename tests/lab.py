@@ -5,6 +5,7 @@ from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.explain import explain
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.matching import misfits
+from tycoon_broker.planner import Planner
 from tycoon_broker.prospects import least_bid, prospect
 from tycoon_broker.records import Records
 from tycoon_broker.rooms import Room, distance
@@ -17,7 +18,7 @@ from tycoon_core.messages.cards import CardOffer
 from tycoon_core.messages.jobs import JobSpec
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.money import HOUR_S, MICROS
-from tycoon_sim.market.broker import NoStore
+from tycoon_sim.market.broker import NoStore, plan_now
 
 GIB = 1 << 30
 
@@ -100,6 +101,7 @@ class Lab:
         self.life = Lifecycle(self.records, lambda owner: self.standing, lambda: self.now)
         self.roster = Roster(self.life, lambda: self.now)
         self.broker = Dispatcher(self.life, self.roster)
+        self.planner = Planner(self.life)
 
     def connect(self, name, *reports, epoch="first", cores=1, mem_gib=1, labels=None, gpus=(), **offered):
         """`gpus` holds each card's GiB."""
@@ -151,6 +153,10 @@ class Lab:
     def tick(self, seconds):
         self.now += seconds
         self.broker.on_tick()
+        self.store.sync()
+
+    def plan(self):
+        plan_now(self.planner)
         self.store.sync()
 
     def view(self, job):

@@ -8,8 +8,9 @@ import msgspec
 from tycoon_core.errors import Conflict, InvalidInput, NotFound
 from tycoon_core.messages.policy import ROLLS, KeyChange, Policy, TeamChange
 from tycoon_core.messages.teams import Team
+from tycoon_core.tables import suggestion
 from tycoon_core.team_rules import FIELDS, fault, parent_of
-from tycoon_core.team_values import money_keys, suggestion, written
+from tycoon_core.team_values import money_keys, written
 
 
 def find(policy: Policy, name: str) -> Team:

@@ -31,6 +31,8 @@ from tycoon_core.money import MAX_CREDITS, MICROS
 _STEP = 0.02
 """A smaller change of a bid is not worth a message."""
 _FEW_SHARERS = 8
+_HOPE = 2
+"""An estimate may be this many times too long."""
 _NOBODY = Member("", "user", b"")
 
 
@@ -116,7 +118,13 @@ class Bids:
     def ask(self, job: LiveJob, counted_micros: float) -> Ask:
         terms, micros = job.record.terms, counted_micros * self.next_portion(job) * bool(job.unallowed_micros)
         unit_micros = micros / self.task_size(job) if job.shape.holds else None
-        ask = Ask(micros, unit_micros, since=job.placed_at or terms.submitted_at, limit_s=terms.limit_s)
+        ask = Ask(
+            micros,
+            unit_micros,
+            since=job.placed_at or terms.submitted_at,
+            limit_s=terms.limit_s,
+            is_planned=bool(job.record.plan.request),
+        )
         return self._quotas.ask(self._quotas.request(job), ask) if terms.team else ask
 
     def weigh(self, job: LiveJob) -> tuple[float, str | None]:
@@ -243,15 +251,25 @@ class Bids:
         """Work out the bid that the job's goal needs, and say whether it has changed."""
         terms = job.record.terms
         assert terms.bid.goal
+        if job.record.plan.request and not job.attempts:
+            return self.steer_request(job, now)
         info = link.job_info(terms, job.record.status, None, _NOBODY)
         outlook = self.outlook(job, info, now)
         credits = outlooks.strategy(terms.bid.goal).bid(outlook)
         if job.shape.holds:
             credits = max(credits, outlooks.bid_for_holds(job, self._books, outlook))
-        micros = math.ceil(min(credits, MAX_CREDITS) * MICROS)
-        if changed := _differs(micros, terms.steered_micros):
-            terms.steered_micros = micros
-        return changed
+        return _set_steered(terms, credits)
+
+    def steer_request(self, job: LiveJob, now: float) -> bool:
+        """A waiting one bids its pace while its plan leaves it slack, and again once it is hopeless."""
+        terms, plan = job.record.terms, job.record.plan
+        if not (terms.bid.goal and job.due_at):
+            return False
+        left_s, least_s = job.due_at - now, min(way.time_s for way in plan.request)
+        needs_s = job.course.finish_at - now if job.course else least_s
+        is_hopeless = (left_s + (plan.fade_s or 0)) * _HOPE < least_s
+        job.hurries = (job.hurries or needs_s >= left_s * outlooks.HURRY_SPEED) and not is_hopeless
+        return _set_steered(terms, math.inf if job.hurries else terms.pace_micros / MICROS)
 
     def amend(self, job: LiveJob, host: str) -> None:
         terms, presence = job.record.terms, job.hosts.get(host)
@@ -289,6 +307,13 @@ class Bids:
         if attempt.allowance_micros is not None:
             allow = link.Allow(attempt.key, attempt.allowance_micros)
             self._records.store.then(partial(self._links[attempt.host].send, allow))
+
+
+def _set_steered(terms: link.Terms, credits: float) -> bool:
+    micros = math.ceil(min(credits, MAX_CREDITS) * MICROS)
+    if changed := _differs(micros, terms.steered_micros):
+        terms.steered_micros = micros
+    return changed
 
 
 def _differs(new: float, old: float) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tycoon_broker.books import HostBook
+from tycoon_broker.line import Ask
 from tycoon_broker.matching import Shape
 from tycoon_broker.rooms import must_leave
 from tycoon_core.money import HOUR_S
@@ -20,28 +21,37 @@ _UNTIMED_PER_WAIT = 0.5
 
 class Claim(NamedTuple):
     """Of the holders that it waits for, the last limit ends at `ends_at`, and the oldest that has no limit
-    began at `oldest_at`. The job has waited from `since`.
+    began at `oldest_at`. The job has waited from `since`. Between two that are planned, the plan has decided.
     """
 
     shape: Shape
     since: float
+    is_planned: bool
     ends_at: float = -math.inf
     oldest_at: float = math.inf
 
-    def lets_pass(self, limit_s: float | None, now: float) -> bool:
-        if limit_s is None:
+    def lets_pass(self, ask: Ask, now: float) -> bool:
+        if self.is_planned and ask.is_planned:
+            return True
+        if (limit_s := ask.limit_s) is None:
             return max(_SHORTEST_UNTIMED_S, (now - self.since) * _UNTIMED_PER_WAIT) <= now - self.oldest_at
         return limit_s <= max(self.ends_at - now, now - self.oldest_at)
 
 
-def in_the_way(claims: Iterable[Claim], limit_s: float | None, now: float) -> list[Shape]:
-    return [claim.shape for claim in claims if not claim.lets_pass(limit_s, now)]
+def in_the_way(claims: Iterable[Claim], ask: Ask, now: float) -> list[Shape]:
+    return [claim.shape for claim in claims if not claim.lets_pass(ask, now)]
 
 
-def stake_out(shape: Shape, since: float, books: Iterable[HostBook], behind: Sequence[Claim]) -> Claim:
+def stake_out(shape: Shape, ask: Ask, books: Iterable[HostBook], behind: Sequence[Claim]) -> Claim:
     """A gang waits for the slowest of its hosts, and any job for the claims that it stands `behind`."""
     waits = [*(_wait(book, shape) for book in books), *((each.ends_at, each.oldest_at) for each in behind)]
-    return Claim(shape, since, max(ends_at for ends_at, _ in waits), min(oldest for _, oldest in waits))
+    return Claim(
+        shape,
+        ask.since,
+        ask.is_planned,
+        max(ends_at for ends_at, _ in waits),
+        min(oldest for _, oldest in waits),
+    )
 
 
 def _wait(book: HostBook, shape: Shape) -> tuple[float, float]:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from tycoon_broker import gangs, matching
+from tycoon_broker import gangs, matching, requests
 from tycoon_broker.guarantees import Guarantees
-from tycoon_broker.jobs import JobRecord, LiveJob, Plan, task_table
+from tycoon_broker.jobs import JobRecord, LiveJob, Plan, ranks, task_table
 from tycoon_broker.landlord import Landlord
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.lines import Lines
@@ -32,8 +32,7 @@ def make_plan(needs: Needs, lines: Lines | None = None) -> Plan:
     array = needs.array
     if lines and array is None:
         array = f"1-{len(lines)}"
-    if needs.nodes > 1:
-        array = f"0-{needs.nodes - 1}"
+    array = ranks(needs.nodes) or array
     tasks = None if array is None else parse_array(array)
     if lines and tasks and not 1 <= tasks.lowest <= tasks.highest <= len(lines):
         stray = tasks.highest if tasks.highest > len(lines) else tasks.lowest
@@ -87,9 +86,24 @@ class Dispatcher:
         self, owner: str, spec: JobSpec, lines: Lines | None = None, awaited: Sequence[LiveJob] = ()
     ) -> int:
         """`awaited` are the jobs that `spec.after` names."""
-        plan, now = make_plan(spec, lines), self._life.clock()
-        team, shape, longest_s = self.check(owner, spec, plan)
-        self._life.quotas.check_room_to_wait(owner, team)
+        job = self.draft(owner, spec, lines)
+        self._life.quotas.check_room_to_wait(owner, job.record.terms.team)
+        self._records.add(job)
+        self._life.admit(job, awaited)
+        self._renew(job)
+        return job.id
+
+    def draft(self, owner: str, spec: JobSpec, lines: Lines | None = None) -> LiveJob:
+        """The next job, checked but not entered anywhere."""
+        life, plan, now = self._life, make_plan(spec, lines), self._life.clock()
+        mem_bytes, unusable = None, list[str]()
+        if spec.request:
+            team, ways, unusable = requests.check(life.books, life.queue.matcher, life.quotas, owner, spec)
+            plan = msgspec.structs.replace(plan, request=ways, fade_s=spec.fade_s, spread="")
+            longest_s = life.quotas.teams.longest_s(team, None)
+        else:
+            team, shape, longest_s = self.check(owner, spec, plan)
+            mem_bytes = shape.mem_bytes
         _check_goal(spec, spec.cpus, plan.array is not None, now)
         if lines and growth_bytes(spec.command, lines.longest_bytes) > MAX_PROGRAM_BYTES:
             raise TooLarge(
@@ -104,31 +118,33 @@ class Dispatcher:
             command=spec.command,
             cwd=spec.cwd,
             cpus=spec.cpus,
-            mem_bytes=shape.mem_bytes,
+            mem_bytes=mem_bytes,
             time_s=spec.time_s,
             budget_micros=None if spec.budget is None else to_micros(spec.budget, "budget"),
             submitted_at=now,
             bid=link.make_bid(spec, now),
             pace_micros=0,
-            time_is_estimate=spec.deadline is not None,
+            time_is_estimate=spec.deadline is not None or spec.request is not None,
             gpus=spec.cards,
             gpu_mem_bytes=spec.gpu_mem_bytes,
             preemptible=spec.preemptible,
             team=team,
             longest_s=longest_s,
         )
-        record = JobRecord(terms, Status(), plan=plan, after=parse_dependencies(spec.after))
+        record = JobRecord(
+            terms, Status(), plan=plan, after=parse_dependencies(spec.after), unusable=unusable
+        )
         payload = msgspec.msgpack.encode(link.Payload(spec.script, spec.env, spec.umask))
         job = LiveJob(record, task_table(record), payload, lines)
+        if plan.request:
+            job.take(min(range(len(plan.request)), key=lambda at: plan.request[at].time_s))
         terms.pace_micros = self._bids.pace(job)
-        self._records.add(job)
-        self._life.admit(job, awaited)
-        self._renew(job)
-        return job.id
+        return job
 
     def on_bid(self, job: LiveJob, request: BidRequest) -> None:
         terms, now = job.record.terms, self._life.clock()
         _check_goal(request, terms.cpus, job.is_array, now)
+        job.hurries = False
         if request.budget is not None:
             micros = to_micros(request.budget, "budget")
             if terms.budget_micros is None or micros < terms.budget_micros:

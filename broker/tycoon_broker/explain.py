@@ -58,9 +58,11 @@ class _Explainer:
         if job.attempts:
             self._running(outlook)
             self._holds(outlook)
-        if job.waits_for_host:
+        if job.id in self._life.requests:
+            self._planned()
+        elif job.waits_for_host:
             self._waiting()
-        if info.goal:
+        if info.goal and job.id not in self._life.requests:
             self._goal(outlook)
         if job.record.terms.bid.urgency and self._answer.bid:
             self._pace()
@@ -161,6 +163,38 @@ class _Explainer:
         if cores > self._info.paid_cores * _MARGIN:
             self._advise(outlook.bid_for(cores) * MICROS, f"buy {format_cores(round(cores, 2))}")
             self._answer.cores = cores
+
+    def _planned(self) -> None:
+        job, info, life = self._job, self._info, self._life
+        self._say(info.detail or "")
+        for at, words in enumerate(info.alternatives if len(info.alternatives) > 1 or info.plan else ()):
+            self._say(f"  {'planned' if at == info.alternative else 'or':<7} {words}")
+        self._answer.lines += (f"When it was submitted, it could not use {note}" for note in info.unusable)
+        if not (info.plan and job.course and info.reason == "planned"):
+            return
+        hosts, start_at = set(info.plan.hosts), info.plan.start_at
+        running = sorted(
+            {
+                s.job
+                for name in hosts & life.books.hosts.keys()
+                for s in life.books.hosts[name].stakes.values()
+            }
+        )
+        ahead = [
+            other.id
+            for other in life.requests.values()
+            if other.course and other.course.start_at < start_at and not hosts.isdisjoint(other.course.hosts)
+        ]
+        for ids, what in ((running, "Running there now"), (ahead, "Planned there before it")):
+            if ids:
+                self._say(f"{what}: job{'s' * (len(ids) > 1)} {format_ids(ids)}.")
+        least_s = min(way.time_s for way in job.record.plan.request)
+        if info.plan.meets_deadline is False and (job.due_at or 0) < life.clock() + least_s:
+            self._say("No bid would meet it, since even its fastest alternative is too slow. It still runs.")
+        elif ahead:
+            self._say(f"A higher bid can move it up the plan: tycoon bid {job.id} RATE|LEVEL")
+        elif job.course.among and start_at <= life.clock():
+            self._advise_start(Survey(life, job))
 
     def _waiting(self) -> None:
         job, info, books = self._job, self._info, self._life.books

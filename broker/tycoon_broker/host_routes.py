@@ -6,17 +6,18 @@ import msgspec
 
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
-from tycoon_broker import quotes
+from tycoon_broker import plan_quotes, quotes
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.host_views import host_view
 from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.planning_cycles import Cycles
 from tycoon_broker.roster import Roster
 from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import Forbidden, NotFound
 from tycoon_core.messages.accounts import PEOPLE
 from tycoon_core.messages.advice import QuoteLine, SchedulerCounts
 from tycoon_core.messages.hosts import HostChange, HostInfo, PricePoint, PricesQuery
-from tycoon_core.messages.jobs import Needs, OutputPage, OutputQuery
+from tycoon_core.messages.jobs import Needs, OutputPage, OutputQuery, Wants
 from tycoon_core.money import to_credits
 from tycoon_core.service.web import Api, Call
 
@@ -31,12 +32,14 @@ class HostRoutes:
         dispatcher: Dispatcher,
         session: Session,
         transport: AsyncTransport,
+        cycles: Cycles,
     ) -> None:
         self._life, self._store = life, life.records.store
         self._roster = roster
         self._dispatcher = dispatcher
         self._session = session
         self._transport = transport
+        self._cycles = cycles
 
     def add_to(self, api: Api) -> None:
         api.add(routes.HOSTS, self._hosts, (*PEOPLE, "host"))
@@ -45,6 +48,7 @@ class HostRoutes:
         api.add(routes.HOST_ADDRESSES, self._addresses, PEOPLE)
         api.add(routes.PRICES, self._prices, PEOPLE)
         api.add(routes.QUOTE, self._quote, PEOPLE)
+        api.add(routes.QUOTE_REQUEST, self._quote_request, PEOPLE)
         api.add(routes.ARREARS, self._arrears, PEOPLE)
         api.add(routes.SCHEDULER, self._scheduler, PEOPLE)
 
@@ -88,6 +92,18 @@ class HostRoutes:
 
     async def _quote(self, call: Call, needs: Needs) -> list[QuoteLine]:
         return quotes.quote(self._life, self._dispatcher, call.caller.name, needs)
+
+    async def _quote_request(self, call: Call, wants: Wants) -> list[QuoteLine]:
+        if wants.request is None:
+            lines = await self._quote(call, wants)
+        else:
+            lines = await plan_quotes.quote(
+                self._life, self._dispatcher, self._cycles, call.caller.name, wants
+            )
+        for line in lines:
+            if wants.deadline and line.finish_at:
+                line.meets_deadline = line.finish_at <= wants.deadline
+        return lines
 
     async def _arrears(self, call: Call, _: None) -> float:
         permissions.check_may_see_account(call.caller, name := call.http.match_info["name"])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,7 @@ from tycoon_core.messages import link
 from tycoon_core.messages.jobs import Needs, State, TaskCounts
 from tycoon_core.messages.link import Rendezvous, Status, Terms
 from tycoon_core.ranges import parse_array
+from tycoon_core.requests import Alternative, Part
 from tycoon_core.selectors import parse_spread
 from tycoon_core.service.tasks import Changes
 
@@ -33,6 +34,9 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     max_failures: int | None = None
     retries: int = 0
     nodes: int = 1
+    request: tuple[Alternative, ...] = ()
+    """If there are any, `array`, `nodes` and the job's size and time are those of the one that is chosen."""
+    fade_s: float | None = None
 
     def shape(self, owner: str, size: Needs | Terms, declined_by: frozenset[str] = frozenset()) -> Shape:
         label = parse_spread(self.spread).key if self.spread else ""
@@ -48,6 +52,13 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
             declined_by,
             gpus,
             size.gpu_mem_bytes,
+        )
+
+    def part_shape(self, owner: str, way: Alternative, part: Part) -> Shape:
+        require = ",".join(filter(None, (part.require, way.same * part.is_bound)))
+        label = parse_spread(part.spread).key if part.spread else ""
+        return Shape(
+            way.cpus, way.mem_bytes, require, self.tolerate, owner * bool(self.tolerate), label, gpus=way.gpus
         )
 
     def width(self, tasks: int, cpus: float, suited_cores: float) -> int:
@@ -115,6 +126,19 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     rounds: int = 0
     """How often a gang has been started, and below, how often that has ended in failure."""
     gang_failures: int = 0
+    alternative: int | None = None
+    unusable: list[str] = []
+    """Notes on the alternatives that could not be used when it was submitted."""
+
+
+class Course(NamedTuple):
+    """A waiting request's place in the plan. It is in the line only while there are hosts to be `among`."""
+
+    alternative: int
+    hosts: tuple[str, ...]
+    start_at: float
+    finish_at: float
+    among: frozenset[str] | None = None
 
 
 @dataclass(slots=True)
@@ -140,6 +164,9 @@ class LiveJob:
     allowed_micros: int = 0
     placed_at: float = 0.0
     changes: Changes = field(default_factory=Changes)
+    course: Course | None = None
+    hurries: bool = False
+    """A waiting request that has once been short of time goes on bidding its limit."""
     _shape: Shape | None = None
 
     @property
@@ -197,7 +224,34 @@ class LiveJob:
             shape = self._shape = record.plan.shape(
                 record.terms.owner, record.terms, frozenset(record.declined)
             )
+            if self.course:
+                shape = self._shape = shape._replace(among=self.course.among)
         return shape
+
+    def part_shapes(self, way: Alternative) -> list[Shape]:
+        record, declined_by = self.record, frozenset(self.record.declined)
+        shapes = (record.plan.part_shape(record.terms.owner, way, part) for part in way.parts)
+        return [shape._replace(declined_by=declined_by) for shape in shapes]
+
+    @property
+    def due_at(self) -> float | None:
+        """When a request's value begins to fall for being late."""
+        terms, fades = self.record.terms, self.record.plan.fade_s
+        return (terms.bid.goal and terms.bid.goal.deadline) or (terms.submitted_at if fades else None)
+
+    def follow(self, course: Course | None) -> None:
+        self.course, self._shape = course, None
+        if course:
+            self.take(course.alternative)
+
+    def take(self, alternative: int) -> None:
+        """Only while it has no attempt."""
+        record, terms, way = self.record, self.record.terms, self.record.plan.request[alternative]
+        terms.cpus, terms.mem_bytes, terms.gpus, terms.time_s = way.cpus, way.mem_bytes, way.gpus, way.time_s
+        record.alternative, self._shape = alternative, None
+        if way.nodes != record.plan.nodes:
+            record.plan = msgspec.structs.replace(record.plan, nodes=way.nodes, array=ranks(way.nodes))
+            self.tasks = TaskTable(way.nodes)
 
     @property
     def family(self) -> Family | None:
@@ -248,6 +302,10 @@ class LiveJob:
         if not self.hosts[attempt.host].attempts:
             del self.hosts[attempt.host]
         self.allowed_micros -= attempt.allowance_micros or 0
+
+
+def ranks(nodes: int) -> str | None:
+    return f"0-{nodes - 1}" if nodes > 1 else None
 
 
 def task_table(record: JobRecord, rows: bytes | None = None) -> TaskTable:

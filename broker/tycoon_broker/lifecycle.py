@@ -13,11 +13,11 @@ from itertools import islice
 
 import msgspec
 
-from tycoon_broker import endings, gangs, usage
+from tycoon_broker import endings, gangs, requests, usage
 from tycoon_broker.bids import Bids, Link
 from tycoon_broker.books import Books, Stake
 from tycoon_broker.groups import Kind, Spot
-from tycoon_broker.jobs import Attempt, LiveJob, StopCause
+from tycoon_broker.jobs import Attempt, Course, LiveJob, StopCause
 from tycoon_broker.placement import Queue
 from tycoon_broker.preemption import GRACE_S
 from tycoon_broker.quotas import Quotas
@@ -40,7 +40,7 @@ def kind_of(job: LiveJob) -> Kind:
     return Kind(
         shape,
         bidder=job.id
-        if job.is_array or bid.goal
+        if job.is_array or bid.goal or plan.request
         else (alike, terms.time_s, terms.longest_s, shape.holds and terms.preemptible),
         prefer=plan.prefer,
         family=job.family,
@@ -67,6 +67,11 @@ class Lifecycle:
         """The jobs that have an attempt at a host."""
         self.watched: dict[int, LiveJob] = {}
         """Those of them that hold memory or cards, or are gangs."""
+        self.requests: dict[int, LiveJob] = {}
+        """The jobs that wait for the planner to say where they may queue."""
+        self.on_news: Callable[[], None] = lambda: None
+        """Called when a new plan may be better than the last."""
+        self._news_at = 0
         self._touched: dict[LiveJob, None] = {}
         self._dependents: defaultdict[int, list[LiveJob]] = defaultdict(list)
 
@@ -123,12 +128,35 @@ class Lifecycle:
         self.bids.repace_sharers()
         if starts == _PASS_STARTS:
             self.records.store.then(self.schedule)
+        if self.requests and (changed or self._news_at != self.books.holds_clock):
+            self._news_at = self.books.holds_clock
+            self.on_news()
+
+    def set_course(self, job: LiveJob, course: Course | None) -> bool:
+        """Whether the job has entered the line, or changed its place there. If so, `schedule` next."""
+        before = job.course and (job.course.alternative, job.course.among)
+        if (
+            course
+            and job.record.launches
+            and job.record.plan.request[course.alternative].nodes != job.tasks.total
+        ):
+            course = None  # It has run since the plan was made.
+        job.follow(course)
+        self._requeue(job)
+        return bool(course and course.among and before != (course.alternative, course.among))
 
     def _has_hosts_left(self, job: LiveJob) -> bool:
+        if job.record.plan.request:
+            return requests.has_hosts_left(self.books, self.queue.matcher, job)
         return len(self.queue.matcher.matches(job.shape).cores) >= job.record.plan.nodes
 
     def _requeue(self, job: LiveJob) -> None:
-        if job.waits_for_host:
+        is_request = bool(job.record.plan.request)
+        if is_request and job.waits_for_host:
+            self.requests[job.id] = job
+        elif is_request:
+            self.requests.pop(job.id, None)
+        if job.waits_for_host and (job.shape.among or not is_request):
             self.queue.put(job.id, kind_of(job))
         else:
             self.queue.discard(job.id)
@@ -138,6 +166,8 @@ class Lifecycle:
         opening_micros = bid_micros / (self.bids.next_portion(job) or 1) if job.shape.holds else 0.0
         bid = record.terms.bid
         opening_pace_micros = record.terms.pace_micros if opening_micros and (bid.urgency or bid.goal) else 0
+        if (course := job.course) and job.is_gang:  # Ranks are numbered in the order of the request's parts.
+            spots.sort(key=lambda spot: course.hosts.index(spot[0].name))
         for book, hold in spots:
             allowance, position = self.bids.first_allowance(job), job.tasks.start()
             number, epoch = job.tasks.attempt(position), book.offer.epoch
@@ -154,6 +184,10 @@ class Lifecycle:
             self.records.save_tasks(job, position)
             self.records.save_attempt(attempt)
             self.assign(job, attempt)
+        if course:
+            job.follow(None)
+            del self.requests[job.id]
+            self.bids.follow_goal(job, self.clock())
         self.bids.note(job)
         self.quotas.tallies.note(job)
         if not job.waits_for_host:
@@ -311,6 +345,7 @@ class Lifecycle:
         if job.is_array:
             record.counts = job.tasks.counts(job_finished=True)
         self.queue.discard(job.id)
+        self.requests.pop(job.id, None)
         self.quotas.tallies.note(job)
         self.records.close(job)
 

@@ -28,6 +28,7 @@ class Ask(NamedTuple):
     is_owed: bool = False
     since: float = 0.0
     limit_s: float | None = None
+    is_planned: bool = False
 
     @property
     def weight_micros(self) -> float:

@@ -29,6 +29,8 @@ class Shape(NamedTuple):
     declined_by: frozenset[str] = frozenset()
     gpus: int = 0
     gpu_mem_bytes: int | None = None
+    among: frozenset[str] | None = None
+    """The hosts to which a plan has limited it."""
 
     @property
     def holds(self) -> bool:
@@ -99,6 +101,8 @@ def misfits(book: HostBook, shape: Shape) -> Iterator[Misfit]:
         elif not _allows(book, shape.owner):
             words = f"dedicated to {name}, which {shape.owner} may not use"
             yield Misfit("dedicated", words, f"is {words}")
+    if shape.among is not None and book.name not in shape.among:
+        yield Misfit("unplanned", "that it is not planned on", "is not planned for it")
     if book.name in shape.declined_by:
         yield Misfit("declined", "that declined it", "has declined it")
 
@@ -173,7 +177,8 @@ class Matcher:
         return self.update(matches)
 
     def update(self, matches: Matches) -> Matches:
-        for name in self._books.equipped_since(matches.seen):
+        among = None if matches.seen else matches.shape.among
+        for name in self._books.equipped_since(matches.seen) if among is None else sorted(among):
             matches.total_cores -= matches.cores.pop(name, 0)
             if book := self._books.hosts.get(name):
                 self._counts.matched += 1

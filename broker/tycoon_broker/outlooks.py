@@ -15,7 +15,7 @@ from tycoon_core.messages.jobs import Goal, JobInfo
 from tycoon_core.money import MICROS
 
 _SAMPLE = 64
-_HURRY_SPEED = 0.5
+HURRY_SPEED = 0.5
 """A job that would need this speed stops waiting its turn for a hold, and bids its limit."""
 
 
@@ -85,7 +85,7 @@ def bid_for_holds(job: LiveJob, books: Books, outlook: Outlook) -> float:
     if on_card := card_outlook(job, books, outlook):
         return agent.bid(on_card)
     needs_more = job.waits_for_host or job.record.terms.gpu_mem_bytes
-    hurries = needs_more and agent.speed_needed(outlook) >= _HURRY_SPEED and not agent.has_given_up(outlook)
+    hurries = needs_more and agent.speed_needed(outlook) >= HURRY_SPEED and not agent.has_given_up(outlook)
     return math.inf if hurries else outlook.pace * bool(needs_more or job.record.terms.preemptible)
 
 

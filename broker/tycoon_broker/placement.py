@@ -60,9 +60,7 @@ class Queue:
         """What this job must leave, at each host, for the jobs that come before it."""
         claims = defaultdict(list)
         for waiter in self.waiters:
-            if (waiter.ask.rank, waiter.job) < (ask.rank, job_id) and not waiter.claim.lets_pass(
-                ask.limit_s, now
-            ):
+            if (waiter.ask.rank, waiter.job) < (ask.rank, job_id) and not waiter.claim.lets_pass(ask, now):
                 for name in waiter.awaited:
                     claims[name].append(waiter.group.kind.shape)
         return claims
@@ -111,11 +109,11 @@ class Queue:
     def _claim(self, group: Group, ask: Ask, hosts: list[str], claims: Mapping[str, list[Claim]]) -> Claim:
         """Nothing is staked on a guess where a guarantee is owed."""
         if ask.guarantors:
-            return Claim(group.kind.shape, ask.since)
+            return Claim(group.kind.shape, ask.since, is_planned=False)
         taken = [name for name in hosts if name not in group.hosts_without_room]
         behind = [claim for name in taken for claim in claims[name][:1]]
-        return stake_out(group.kind.shape, ask.since, map(self._books.hosts.__getitem__, hosts), behind)
+        return stake_out(group.kind.shape, ask, map(self._books.hosts.__getitem__, hosts), behind)
 
 
 def _set_aside(claims: Mapping[str, list[Claim]], ask: Ask, now: float, host: str) -> list[Shape]:
-    return in_the_way(claims.get(host, ()), ask.limit_s, now)
+    return in_the_way(claims.get(host, ()), ask, now)

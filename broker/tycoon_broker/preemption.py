@@ -20,7 +20,7 @@ from tycoon_core.messages.teams import lineage
 ROUND_S = 2
 GRACE_S = 15
 LEAST_RUN_S = 10
-_DEAD_ZONE = 1.1
+DEAD_ZONE = 1.1
 _PART_PER_ROUND = 0.1
 
 
@@ -147,4 +147,4 @@ def _yields(holder: Candidate, waiter: Waiter) -> bool:
 
 
 def _is_outbid(holder: Candidate, waiter: Waiter) -> bool:
-    return holder.unit_bid_micros * _DEAD_ZONE < (waiter.ask.unit_micros or 0)
+    return holder.unit_bid_micros * DEAD_ZONE < (waiter.ask.unit_micros or 0)

@@ -13,6 +13,7 @@ from tycoon_broker.host_routes import HostRoutes
 from tycoon_broker.job_routes import JobRoutes
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.outputs import Outputs
+from tycoon_broker.planning_cycles import Cycles
 from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.roster import Roster
 from tycoon_broker.team_routes import TeamRoutes
@@ -59,8 +60,10 @@ async def serve(config: BrokerConfig, listener: Listener, tasks: Supervisor) -> 
         directory.on_change = links.on_directory
         tasks.start(directory.follow())
         tasks.start(links.keep_time())
+        cycles = Cycles(life)
+        tasks.start(cycles.run())
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)
-        hosts = HostRoutes(life, roster, dispatcher, session, transport)
+        hosts = HostRoutes(life, roster, dispatcher, session, transport, cycles)
         JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output), directory).add_to(api)
         hosts.add_to(api)
         TeamRoutes(life, directory).add_to(api)

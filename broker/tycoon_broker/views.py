@@ -6,8 +6,10 @@ from itertools import islice
 
 import msgspec
 
+from tycoon_broker import plan_views, requests
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.lifecycle import Lifecycle, kind_of
+from tycoon_broker.planner import MOST_REQUESTS
 from tycoon_broker.quotas import Limit
 from tycoon_core.dependencies import format_dependencies
 from tycoon_core.errors import InvalidInput, NotFound
@@ -44,6 +46,10 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
         plan.tolerate,
         plan.spread,
     )
+    if plan.request:
+        info.alternatives, info.unusable = list(map(str, plan.request)), record.unusable
+        info.alternative = record.alternative if job.course or record.launches else None
+        info.plan = plan_views.plan_info(life, job, job.course) if job.course and not job.finished else None
     if job.is_array:
         info.tasks = record.counts or job.tasks.counts(job_finished=False)
     if job.is_gang:
@@ -61,6 +67,8 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
 def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
     if after := job.record.after:
         return "dependency", f"It waits for job{'s' * (len(after) > 1)} {format_ids(after)}."
+    if job.record.plan.request:
+        return _why_planned(life, job)
     kind, suited = kind_of(job), life.queue.matcher.matches(job.shape).cores
     if not any(islice((name for name in suited if life.books.hosts[name].open), kind.nodes - 1, None)):
         hosts = (
@@ -95,6 +103,20 @@ def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
         return "budget_spent", "It has no budget left, so it waits for leftover capacity."
     shared = " and of a GPU" * bool(kind.shape.gpu_mem_bytes)
     return "outbid", f"It waits until its bid wins {USEFUL_CORES} of a core{shared}."
+
+
+def _why_planned(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
+    if limit := team_limit(life, job):
+        return limit.code, limit.detail
+    if refusal := life.bids.weigh(job)[1]:
+        return refusal, _hold_refusal(life, job, refusal)
+    if job.course:
+        return "planned", plan_views.words(job, plan_views.plan_info(life, job, job.course), life.clock())
+    if not requests.has_hosts_left(life.books, life.queue.matcher, job, are_open=True):
+        return "no_host", "It waits for enough hosts that suit it to be up."
+    if len(life.requests) > MOST_REQUESTS:
+        return "planning", f"Only the {MOST_REQUESTS} requests that bid most are planned at a time."
+    return "planning", "It is being planned."
 
 
 def team_limit(life: Lifecycle, job: LiveJob) -> Limit | None:

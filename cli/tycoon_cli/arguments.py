@@ -1,10 +1,12 @@
 """Arguments that several commands take. Ranges are checked by the messages that carry the values."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
-from tycoon.submission import Aim, Size
+from tycoon import read_job
+from tycoon.submission import Aim
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.jobs import parse_job_id
 from tycoon_core.units import parse_number
@@ -40,19 +42,20 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
 def add_size(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--bid", type=number("bid"), metavar="RATE", help="the most to pay, in credits per hour")
-    add("--cpus", type=number("number of CPUs"), default=1, metavar="N", help="cores to bid for (default: 1)")
+    add("--cpus", type=number("number of CPUs"), metavar="N", help="cores to bid for (default: 1)")
     add("--mem", metavar="SIZE", help="memory to hold, and the most that it may use, such as 24G")
-    add("--gpus", type=_gpus, default=0, metavar="N", help="whole cards to hold")
+    add("--gpus", type=_gpus, metavar="N", help="whole cards to hold")
     add(
         "--gpu-mem",
         metavar="SIZE",
         help="share a card by bids instead, using at most this much of its memory",
     )
+    add("--nodes", type=whole("number of nodes"), metavar="N", help="run a rank on each of N hosts")
     add(
-        "--nodes", type=whole("number of nodes"), default=1, metavar="N", help="run a rank on each of N hosts"
-    )
-    add(
-        "--preemptible", action="store_true", help="give up memory and cards to a higher bid, and start again"
+        "--preemptible",
+        action="store_true",
+        default=None,
+        help="give up memory and cards to a higher bid, and start again",
     )
     add("--time", metavar="DURATION", help="a limit on time at full speed, such as 90m")
     add("--require", action="append", metavar="SELECTOR", help="use only such hosts: 'arch=x86_64,mem>=64G'")
@@ -61,11 +64,32 @@ def add_size(parser: argparse.ArgumentParser) -> None:
     add("--array", metavar="RANGE", help="one task for each id: 1-100, 0-15:4, 3-5,9 or 1-100%%4")
     add("--throttle", type=whole("throttle"), metavar="N", help="run at most N tasks at once")
     add("--team", metavar="NAME", help="whose limits and guarantee apply (default: your default team)")
+    add("--spread", metavar="LABEL[=N]", help="at most N (default: 1) on hosts that share this label's value")
+    add(
+        "--same",
+        metavar="LABEL",
+        help="with --nodes: on hosts that all share this label's value; needs --time",
+    )
+    add(
+        "--on",
+        nargs=2,
+        action="append",
+        metavar=("SELECTOR", "TIME"),
+        help="an alternative: such hosts, for about so long",
+    )
+    add("--fade", metavar="DURATION", help="being late loses its value over this long, not at once")
+    add("--file", metavar="JOB.toml", help="take options and a request from this; those given here win")
+
+
+def add_deadline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--deadline", metavar="WHEN", help="have the broker bid to finish by then: 2h, 17:00, 'friday 9:00'"
+    )
 
 
 def add_aim(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--deadline", metavar="WHEN", help="have the broker bid to finish by then: 2h, 17:00, 'friday 9:00'")
+    add_deadline(parser)
     add("--share", type=number("share"), metavar="CORES", help="have the broker bid to hold this many cores")
     add("--max-price", type=number("price"), metavar="PRICE", help="with --share: the most for a core-hour")
 
@@ -74,20 +98,13 @@ def aim(args: argparse.Namespace) -> Aim:
     return Aim(deadline=args.deadline, share=args.share, max_price=args.max_price)
 
 
-def size(args: argparse.Namespace) -> Size:
-    return Size(
-        cpus=args.cpus,
-        mem=args.mem,
-        time=args.time,
-        bid=args.bid,
-        require=args.require,
-        prefer=args.prefer,
-        tolerate=args.tolerate,
-        array=args.array,
-        throttle=args.throttle,
-        gpus=args.gpus,
-        gpu_mem=args.gpu_mem,
-        nodes=args.nodes,
-        preemptible=args.preemptible,
-        team=args.team,
-    )
+def options(args: argparse.Namespace, known: Collection[str]) -> dict[str, Any]:
+    """The library's options, from the job file and then the command line."""
+    given = {key: value for key, value in vars(args).items() if key in known and value is not None}
+    filed = {key: value for key, value in (read_job(args.file) if args.file else {}).items() if key in known}
+    for keys in (("bid", "urgency"), ("on", "request"), ("command", "script")):
+        if given.keys() & keys:
+            filed = {key: value for key, value in filed.items() if key not in keys}
+    if "env" in given:
+        given["env"] = filed.get("env", {}) | dict(given["env"])
+    return filed | given

@@ -16,6 +16,7 @@ _REASON_WORDS = {
     "timeout": "reached its time limit",
     "launch_failed": "could not start",
     "cancelled": "",
+    "planning": "being planned",
 }
 _EXIT_CODES = {
     "timeout": exits.TIMEOUT,
@@ -50,6 +51,8 @@ def task_words(tasks: TaskCounts) -> str:
 
 
 def size_words(job: JobInfo) -> str:
+    if len(job.alternatives) > 1 and job.alternative is None:
+        return f"one of {len(job.alternatives)} alternatives"
     parts = [format_cores(job.cpus)]
     if job.mem_bytes is not None:
         parts.append(f"{format_size(job.mem_bytes)} of memory")
@@ -67,6 +70,10 @@ def size_words(job: JobInfo) -> str:
         return f"{job.nodes} nodes, each {', '.join(parts)}"
     throttle = f", {job.throttle:,} at a time" if job.throttle else ""
     return f"{job.tasks.total:,} task{'s' * (job.tasks.total > 1)}{throttle}, each {', '.join(parts)}"
+
+
+def host_words(hosts: list[str]) -> str:
+    return ", ".join(hosts) if len(hosts) <= 4 else f"{hosts[0]} and {len(hosts) - 1:,} more"
 
 
 def bid_words(job: JobInfo) -> str:

@@ -2,7 +2,9 @@
 
 from tycoon.client import AsyncClient, Client
 from tycoon.job import AsyncJob, Job
+from tycoon.job_file import read_job
 from tycoon.progress import report_progress
+from tycoon.requests import AllOf, Hosts, OneOf
 from tycoon_core import __version__
 from tycoon_core.errors import (
     Conflict,
@@ -18,20 +20,24 @@ from tycoon_core.errors import (
 from tycoon_core.messages.jobs import JobInfo
 
 __all__ = [
+    "AllOf",
     "AsyncClient",
     "AsyncJob",
     "Client",
     "Conflict",
     "Forbidden",
+    "Hosts",
     "InsufficientFunds",
     "InvalidInput",
     "Job",
     "JobInfo",
     "NotFound",
+    "OneOf",
     "TooLarge",
     "TycoonError",
     "Unauthenticated",
     "Unavailable",
     "__version__",
+    "read_job",
     "report_progress",
 ]

@@ -3,7 +3,7 @@
 import operator
 import os
 
-from tycoon import submission
+from tycoon import amounts
 from tycoon.home import Home, Identity
 from tycoon.session import Session, Steps
 from tycoon_core import routes, tokens
@@ -72,7 +72,7 @@ class AccountOperations:
         self, to: str, credits: float, *, memo: str = "", idempotency_key: str | None = None
     ) -> Steps[TransferInfo]:
         """Give credits away. Calls with the same `idempotency_key` move them once."""
-        request = TransferRequest(to, submission.plain(credits), memo)
+        request = TransferRequest(to, amounts.plain(credits), memo)
         return self.session.call(BANK, routes.TRANSFER, request, key=checked_key(idempotency_key))
 
     def audit(self) -> Steps[AuditReport]:
@@ -162,7 +162,7 @@ class AccountOperations:
         self,
         name: str,
         *,
-        life: submission.Duration = DEFAULT_LIFE_S,
+        life: amounts.Duration = DEFAULT_LIFE_S,
         unix_user: str | None = None,
         income: float | None = None,
         balance: float | None = None,
@@ -172,7 +172,7 @@ class AccountOperations:
         """A token for `tycoon login`, which opens the account or replaces its key (administrators)."""
         request = InvitationRequest(
             name=name,
-            life_s=submission.seconds(life),
+            life_s=amounts.seconds(life),
             balance=balance,
             admin=admin,
             income=income,
@@ -182,11 +182,11 @@ class AccountOperations:
         return self.session.call(BANK, routes.INVITE, request)
 
     def invite_host(
-        self, name: str | None = None, *, life: submission.Duration = DEFAULT_LIFE_S, uses: int = 1
+        self, name: str | None = None, *, life: amounts.Duration = DEFAULT_LIFE_S, uses: int = 1
     ) -> Steps[NewInvitation]:
         """A token for `tycoon join`. Without a name, each host chooses its own (administrators)."""
         request = InvitationRequest(
-            kind="host", name=name, life_s=submission.seconds(life), uses=operator.index(uses)
+            kind="host", name=name, life_s=amounts.seconds(life), uses=operator.index(uses)
         )
         return self.session.call(BANK, routes.INVITE, request)
 
@@ -211,13 +211,13 @@ class AccountOperations:
     def _account(self, name: str | None) -> str:
         return check_name(self.session.name if name is None else name, "an account's name")
 
-    def token(self, audience: str = BROKER, life: submission.Duration = tokens.DEFAULT_LIFE_S) -> str:
+    def token(self, audience: str = BROKER, life: amounts.Duration = tokens.DEFAULT_LIFE_S) -> str:
         """A bearer token for `broker`, `bank` or `host:NAME`."""
         if audience not in (BANK, BROKER) and not audience.startswith(tokens.host_principal("")):
             raise InvalidInput(
                 f"{audience!r} is not a service.", f"Choose one of {', '.join(self.session.urls)}."
             )
-        return self.session.token(audience, submission.seconds(life))
+        return self.session.token(audience, amounts.seconds(life))
 
 
 def checked_key(key: str | None) -> str | None:

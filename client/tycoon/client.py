@@ -5,10 +5,11 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
+from tycoon.amounts import Duration
 from tycoon.job import AsyncJob, Job
 from tycoon.operations import Operations
 from tycoon.session import Steps
-from tycoon.submission import Duration, Options, Word
+from tycoon.submission import Options, Word
 from tycoon.transport import Transport
 from tycoon_core import tokens
 from tycoon_core.messages.jobs import Output, OutputQuery

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Unpack
 
-from tycoon import submission
+from tycoon import amounts, submission
 from tycoon.account_operations import AccountOperations
 from tycoon.direct import DirectLine
 from tycoon.session import Pause, Steps
@@ -32,14 +32,14 @@ class HostOperations(AccountOperations):
         """One host."""
         return self.session.call(BROKER, routes.HOST, name=name)
 
-    def prices(self, host: str, since: submission.Duration = "1h") -> Steps[list[PricePoint]]:
+    def prices(self, host: str, since: amounts.Duration = "1h") -> Steps[list[PricePoint]]:
         """A host's price in each recent minute in which it was not free, oldest first."""
-        return self.session.call(BROKER, routes.PRICES, PricesQuery(submission.seconds(since)), name=host)
+        return self.session.call(BROKER, routes.PRICES, PricesQuery(amounts.seconds(since)), name=host)
 
-    def quote(self, **size: Unpack[submission.Size]) -> Steps[list[QuoteLine]]:
+    def quote(self, **size: Unpack[submission.Asked]) -> Steps[list[QuoteLine]]:
         """What each urgency, and `bid` if given, would buy a job of this size now."""
-        submission.check_options(size, submission.Size)
-        return self.session.call(BROKER, routes.QUOTE, submission.make_needs(size))
+        submission.check_options(size, submission.Asked)
+        return self.session.call(BROKER, routes.QUOTE_REQUEST, submission.make_wants(size))
 
     def scheduler(self) -> Steps[SchedulerCounts]:
         """How much work placement has done, and how much it has been spared."""

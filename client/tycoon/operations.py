@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from tycoon import submission
+from tycoon import amounts, submission
 from tycoon.account_operations import checked_key
 from tycoon.session import Steps
 from tycoon.team_operations import TeamOperations
@@ -114,18 +114,18 @@ class Operations(TeamOperations):
         job_id: int,
         strategy: "Strategy",
         *,
-        every: submission.Duration = 1,
+        every: amounts.Duration = 1,
         max_bid: float | None = None,
     ) -> Steps[JobInfo]:
         """Bid by a strategy every so often, until the job ends. If this stops, the last bid stays.
 
         It bids at most `max_bid`, by default the rate of critical urgency, so a strategy may answer infinity.
         """
-        if not 0 < (every_s := submission.seconds(every)) <= 2 * _LONG_POLL_S:
+        if not 0 < (every_s := amounts.seconds(every)) <= 2 * _LONG_POLL_S:
             raise InvalidInput(f"A strategy runs every 60 seconds or more often, not every {every_s!r}.")
         outlook = yield from self.outlook(job_id)
         while not outlook.job.finished:
-            wish = submission.plain(strategy.bid(outlook))
+            wish = amounts.plain(strategy.bid(outlook))
             if not isinstance(wish, int | float):
                 raise InvalidInput(f"A strategy must return credits per hour, not {wish!r}.")
             critical = min(urgency_rate(outlook.pace * MICROS, "critical") / MICROS, MAX_CREDITS)
@@ -144,7 +144,7 @@ class Operations(TeamOperations):
     def wait(
         self,
         job_id: int,
-        timeout: submission.Duration | None = None,
+        timeout: amounts.Duration | None = None,
         *,
         until: Literal["started", "finished"] = "finished",
         watch: Callable[[JobInfo], object] | None = None,
@@ -153,7 +153,7 @@ class Operations(TeamOperations):
 
         `watch` is called with the job's state a few times a second, and at the end.
         """
-        timeout = None if timeout is None else submission.seconds(timeout)
+        timeout = None if timeout is None else amounts.seconds(timeout)
         if timeout is not None and not timeout >= 0:
             raise InvalidInput(f"A timeout is 0 seconds or more, not {timeout!r}.")
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)

@@ -2,32 +2,23 @@
 
 import os
 import threading
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
-from typing import Protocol, TypedDict, TypeVar
+from typing import Any, Protocol, TypedDict
 
 import msgspec
 
+from tycoon.amounts import Duration, Moment, moment, plain, seconds, size_bytes
 from tycoon.lines import read_lines
+from tycoon.requests import make_node
 from tycoon.scripts import read_script
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import Urgency
-from tycoon_core.messages.jobs import BidRequest, JobSpec, Needs, check_urgency
-from tycoon_core.moments import parse_moment
+from tycoon_core.messages.jobs import BidRequest, JobSpec, Needs, Wants, check_urgency
 from tycoon_core.ranges import MAX_PIECES, format_ids
 from tycoon_core.text import OsText, pack_text, printable, text_bytes
-from tycoon_core.units import parse_duration, parse_size
 
 Word = str | bytes | os.PathLike[str]
-N = TypeVar("N")
-Duration = float | str | timedelta
-Moment = float | str | timedelta | datetime
 
-_UNIX_TIME_S = 1e9
-"""A deadline below this counts seconds from now."""
-_LEAST_BARE_BYTES = 1 << 20
-"""A smaller number was meant in another unit."""
 _CARD_MASK = "CUDA_VISIBLE_DEVICES"
 _NOT_INHERITED = frozenset(
     # The host sets these for the user that the job runs as, and for the job itself.
@@ -66,7 +57,18 @@ class Aim(TypedDict, total=False):
     max_price: float | None
 
 
-class Options(Size, Aim, total=False):
+class Asked(Size, total=False):
+    """What a quote takes."""
+
+    request: Mapping[str, Any] | None
+    on: Mapping[str, Duration] | Iterable[tuple[str, Duration]] | None
+    same: str | None
+    spread: str | None
+    deadline: Moment | None
+    fade: Duration | None
+
+
+class Options(Asked, Aim, total=False):
     """See the library's documentation for each."""
 
     urgency: str | None
@@ -77,7 +79,6 @@ class Options(Size, Aim, total=False):
     inherit_env: bool
     script: Word | None
     idempotency_key: str | None
-    spread: str | None
     each_line: Word | Iterable[Word] | None
     max_failures: int | None
     retries: int
@@ -90,18 +91,13 @@ def check_options(options: Mapping[str, object], known: type[Size] | type[Aim]) 
         raise TypeError(f"unknown option {min(unknown)!r}; the options are {choices}")
 
 
-def plain(number: N) -> N:
-    """The Python number in a NumPy or PyTorch scalar."""
-    return getattr(number, "item", lambda: number)()
-
-
 def make_needs(size: Size) -> Needs:
     limit, prefer = size.get("time"), size.get("prefer")
     if isinstance(prefer, Mapping):
         prefer = [f"{weight}:{selector}" for selector, weight in prefer.items()]
     return Needs(
         cpus=plain(size.get("cpus", 1)),
-        mem_bytes=_bytes("mem", size.get("mem")),
+        mem_bytes=size_bytes("mem", size.get("mem")),
         time_s=None if limit is None else seconds(limit),
         bid=plain(size.get("bid")),
         require=_joined(size.get("require"), ","),
@@ -110,22 +106,32 @@ def make_needs(size: Size) -> Needs:
         array=_array(size.get("array")),
         throttle=plain(size.get("throttle")),
         gpus=plain(size.get("gpus", 0)),
-        gpu_mem_bytes=_bytes("gpu_mem", size.get("gpu_mem")),
+        gpu_mem_bytes=size_bytes("gpu_mem", size.get("gpu_mem")),
         nodes=plain(size.get("nodes", 1)),
         preemptible=_preemptible(plain(size.get("preemptible"))),
         team=size.get("team"),
     )
 
 
-def _bytes(option: str, size: int | str | None) -> int | None:
-    if isinstance(size, str):
-        return parse_size(size)
-    if isinstance(count := plain(size), int | float) and 0 < count < _LEAST_BARE_BYTES:
-        raise InvalidInput(
-            f"{option}={count!r} counts bytes, and no program runs in less than 1 MiB.",
-            f'Give a unit, as in {option}="4G" or "512M".',
-        )
-    return count
+def make_wants(asked: Asked) -> Wants:
+    request, on, fade = asked.get("request"), asked.get("on"), asked.get("fade")
+    if request is not None and on:
+        raise InvalidInput("Give either a request or --on, not both.")
+    if on:
+        pairs = on.items() if isinstance(on, Mapping) else on
+        request = {"one_of": [{"require": selector, "time": time} for selector, time in pairs]}
+    node = None if request is None else make_node(request)
+    if (same := asked.get("same")) or (fade is not None and node is None):
+        if node and node.same:
+            raise InvalidInput("Give `same` either in the request or beside it, not both.")
+        node = msgspec.structs.replace(node or make_node({}), same=same or "")
+    return Wants(
+        **msgspec.structs.asdict(make_needs(asked)),
+        request=node,
+        deadline=moment(asked.get("deadline")),
+        fade_s=None if fade is None else seconds(fade),
+        spread=asked.get("spread") or "",
+    )
 
 
 def _preemptible(answer: object) -> bool:
@@ -170,21 +176,6 @@ def _dependencies(after: int | str | HasId | Iterable[int | str | HasId] | None)
     return [item if isinstance(item, str) else str(getattr(item, "id", item)) for item in items]
 
 
-def moment(when: Moment | None) -> float | None:
-    """In Unix seconds."""
-    if when is None or isinstance(when, datetime):
-        return when.timestamp() if when else None
-    if isinstance(when, str):
-        return parse_moment(when, time.time())
-    return at if (at := seconds(when)) >= _UNIX_TIME_S else time.time() + at
-
-
-def seconds(duration: Duration) -> float:
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    return parse_duration(duration) if isinstance(duration, str) else plain(duration)
-
-
 def make_bid_request(bid: float | str | None, budget: float | None, aim: Aim) -> BidRequest:
     return BidRequest(
         bid=None if isinstance(bid, str) else plain(bid),
@@ -202,7 +193,7 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
             "The command must be a list of arguments, not one string.",
             'For shell syntax use ["sh", "-c", ...].',
         )
-    needs = make_needs(options)
+    wants = make_wants(options)
     script, name, urgency = options.get("script"), options.get("name"), options.get("urgency")
     env = _inherited_env() if options.get("inherit_env", True) else {}
     env.update(_given_env(options.get("env") or {}))
@@ -220,13 +211,11 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
         cwd=_working_folder(options.get("cwd")),
         env=env,
         umask=_umask(),
-        **msgspec.structs.asdict(needs),
+        **msgspec.structs.asdict(wants),
         urgency=None if urgency is None else _urgency(urgency),
         budget=plain(options.get("budget")),
-        deadline=moment(options.get("deadline")),
         share=plain(options.get("share")),
         max_price=plain(options.get("max_price")),
-        spread=options.get("spread") or "",
         lines=_lines(options.get("each_line")),
         max_failures=plain(options.get("max_failures")),
         retries=plain(options.get("retries", 0)),

@@ -3,18 +3,17 @@
 import io
 import json
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import msgspec
 
-from tycoon_core.errors import InvalidInput, TooLarge
+from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.policy import Currency, Policy, PolicyInfo
-from tycoon_core.team_rules import AMOUNTS, FIELDS, check_team_name, checked_policy, clean_key
-from tycoon_core.team_values import known_keys, make_team, plain_number, read_settings, suggestion, written
+from tycoon_core.tables import clean_key, known_keys, read_toml, suggestion
+from tycoon_core.team_rules import AMOUNTS, FIELDS, check_team_name, checked_policy
+from tycoon_core.team_values import make_team, plain_number, read_settings, written
 
-MAX_FILE_BYTES = 4 << 20
 _TOP_KEYS = ("revision", "income", "currency", "team")
 
 
@@ -25,15 +24,9 @@ def load(source: str | os.PathLike[str] | BinaryIO) -> tuple[Policy, int | None]
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
             return load(file)
-    path, data = getattr(source, "name", "The file"), source.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise TooLarge(f"A team file has at most {MAX_FILE_BYTES >> 20} MiB.")
-    # Only comments can hold other than ASCII, so a wrong guess at their encoding changes nothing.
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace").read()
+    path, document = getattr(source, "name", "The file"), read_toml(source, "team", "bad_team")
     try:
-        return _policy(tomllib.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"{path} is not TOML: {str(error)[:300]}.", code="bad_team") from None
+        return _policy(document)
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error.detail}", error.hint, code="bad_team") from None
 

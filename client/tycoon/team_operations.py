@@ -70,7 +70,8 @@ class TeamOperations(HostOperations):
 
         `add` and `remove` change single entries, as in `add={"members": ["ada"]}`.
         """
-        from tycoon_core.team_values import known_keys, read_entries, read_members, read_settings
+        from tycoon_core.tables import known_keys
+        from tycoon_core.team_values import read_entries, read_members, read_settings
 
         added: dict[Any, Any] = known_keys(add or {}, ROLLS, "In `add`,")
         removed: dict[Any, Any] = known_keys(remove or {}, ROLLS, "In `remove`,")

@@ -69,6 +69,9 @@ USAGE = Route(
     "GET /v1/usage", "Use and cost by user, team and period", usage.UsageQuery, list[usage.UsageLine]
 )
 QUOTE = Route("GET /v1/quote", "What each urgency would buy now", jobs.Needs, list[advice.QuoteLine])
+QUOTE_REQUEST = Route(
+    "POST /v1/quote", "The same, also for a request or a deadline", jobs.Wants, list[advice.QuoteLine]
+)
 
 ACCOUNTS = Route("GET /v1/accounts", "List accounts (administrators)", None, list[accounts.AccountInfo])
 OPEN_ACCOUNT = Route(

@@ -12,6 +12,7 @@ from tycoon_core.messages.accounts import check_name
 from tycoon_core.messages.policy import ROLLS, Policy
 from tycoon_core.messages.teams import Amount, Order, Team, lineage
 from tycoon_core.money import MAX_CREDITS, to_micros
+from tycoon_core.tables import clean_key
 from tycoon_core.units import format_size
 
 ANYONE = "*"
@@ -39,10 +40,6 @@ def key_of(field: str) -> str:
 
 
 FIELDS = {key_of(field): field for field in Team.__struct_fields__ if field != "name"}
-
-
-def clean_key(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
 
 
 def fault(team: str, key: str, problem: str, hint: str = "") -> InvalidInput:

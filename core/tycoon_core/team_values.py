@@ -1,8 +1,7 @@
 """A team's settings as people write them in a file, a command or a call. A round trip loses nothing."""
 
-import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -11,30 +10,13 @@ import msgspec
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.policy import ROLLS
 from tycoon_core.messages.teams import Amount, Team
-from tycoon_core.team_rules import AMOUNTS, FIELDS, check_team, clean_key, fault, key_of
+from tycoon_core.tables import known_keys
+from tycoon_core.team_rules import AMOUNTS, FIELDS, check_team, fault, key_of
 from tycoon_core.units import format_duration, parse_duration, parse_number, parse_size
 
 _AMOUNT_FIELDS = {key_of(field): field for field in Amount.__struct_fields__}
 _AMOUNT_EXAMPLE = 'Write it like "25%" or "cpus=64,gpus=8,mem=256G".'
 _SIZE_UNITS = "BKMGT"
-
-
-def known_keys(table: Mapping[str, Any], known: Collection[str], place: str) -> dict[str, Any]:
-    """The table with its keys in their own spelling. `place` begins the sentence of a refusal."""
-    found: dict[str, Any] = {}
-    for typed, value in table.items():
-        if (key := clean_key(typed)) not in known:
-            hint = suggestion(key, known) or f"The keys are {', '.join(known)}."
-            raise InvalidInput(f"{place} there is no key {typed[:80]!r}.", hint, code="bad_team")
-        if key in found:
-            raise InvalidInput(f"{place} {key} is given twice.", code="bad_team")
-        found[key] = value
-    return found
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    near = difflib.get_close_matches(word[:300], known, n=1)
-    return f"Did you mean {near[0]}?" if near else ""
 
 
 def read_settings(name: str, table: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tycoon import team_file
 from tycoon_core.errors import InvalidInput, TooLarge
 from tycoon_core.messages.policy import PolicyInfo
 from tycoon_core.messages.teams import Amount
+from tycoon_core.tables import MAX_FILE_BYTES
 
 EXAMPLE = (Path(__file__).parents[2] / "examples/teams.toml").read_text()
 
@@ -124,4 +125,4 @@ def test_mins_that_make_exactly_the_whole_are_accepted():
 
 def test_huge_file_is_refused():
     with pytest.raises(TooLarge):
-        read("#" * (team_file.MAX_FILE_BYTES + 1))
+        read("#" * (MAX_FILE_BYTES + 1))

@@ -4,6 +4,7 @@ import argparse
 import os
 
 from tycoon import Client, Job
+from tycoon.submission import Options
 from tycoon_cli import arguments, display, outcomes
 from tycoon_cli.interrupts import start_cancellable
 from tycoon_cli.relay import relay
@@ -23,11 +24,8 @@ def submit_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--max-failures", type=arguments.whole("limit"), metavar="N", help="start no task after N have failed"
     )
-    add(
-        "--retries", type=arguments.whole("number of retries"), default=0, metavar="N", help="after a failure"
-    )
+    add("--retries", type=arguments.whole("number of retries"), metavar="N", help="after a failure")
     add("--after", action="append", metavar="JOB", help="start once it succeeds; also any:JOB, failed:JOB")
-    add("--spread", metavar="LABEL[=N]", help="at most N (default: 1) on hosts that share this label's value")
     add("--env", type=_variable, action="append", metavar="K=V", help="set a variable; may be repeated")
     add("--name", help="what everyone sees in `tycoon jobs`")
     add("--cwd", metavar="FOLDER", help="where to run (default: here)")
@@ -51,7 +49,7 @@ def submit(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> int:
     with Client(account=args.account) as client:
         job = start_cancellable(lambda: _start(client, args))
-        if job.first_info.reason and job.first_info.state == "pending":
+        if job.first_info.reason not in (None, "planning") and job.first_info.state == "pending":
             outcomes.note_state(job.first_info)
         if job.first_info.reason in ("outbid", "held"):
             display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon why {job.id}`.")
@@ -80,26 +78,16 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
         script, *words = words
         if ours := [word for word in words if word.partition("=")[0] in _option_names(args)]:
             display.note(f"{ours[0]} goes to the script. Tycoon's own options come before {script}.")
-    if not words and script is None:
+    args.command, args.script = words or None, script
+    options = arguments.options(args, {*Options.__annotations__, "command"})
+    if not options.keys() & {"command", "script"}:
         raise InvalidInput("There is no command to run.", "Put it after `--`, as in `-- make -j4`.")
-    if args.deadline and not args.time:
+    if "deadline" in options and not options.keys() & {"time", "on", "request"}:
         display.note("Without --time, the broker can only guess at the work until the job reports progress.")
-    return client.submit(
-        words,
-        **arguments.size(args),
-        **arguments.aim(args),
-        each_line=args.each_line,
-        max_failures=args.max_failures,
-        retries=args.retries,
-        after=args.after,
-        spread=args.spread,
-        urgency=args.urgency,
-        budget=args.budget,
-        env=dict(args.env or ()),
-        name=args.name,
-        cwd=args.cwd,
-        script=script,
-    )
+    job = client.submit(**options)
+    for note in job.first_info.unusable:
+        display.note(f"It cannot use {note}")
+    return job
 
 
 def _option_names(args: argparse.Namespace) -> set[str]:

@@ -3,7 +3,8 @@
 import argparse
 
 from tycoon import Client
-from tycoon_cli import arguments, display
+from tycoon.submission import Asked
+from tycoon_cli import arguments, display, outcomes
 from tycoon_core.messages.advice import QuoteLine
 from tycoon_core.money import format_credits
 from tycoon_core.text import printable
@@ -12,24 +13,30 @@ from tycoon_core.units import format_duration
 
 def quote_options(parser: argparse.ArgumentParser) -> None:
     arguments.add_size(parser)
+    arguments.add_deadline(parser)
     display.add_json(parser)
 
 
 def quote(args: argparse.Namespace) -> None:
+    options = arguments.options(args, Asked.__annotations__)
     with Client(account=args.account) as client:
-        lines = client.quote(**arguments.size(args))
+        lines = client.quote(**options)
     if args.json:
         display.print_json(lines)
         return
-    timed = args.time is not None
+    timed = "time" in options or lines[0].plan is not None
     headers = ["URGENCY", "BID cr/h", "STARTS", "HOST", "CORES", "PAYING cr/h"]
     headers += ["TAKES", "COST cr", "FINISHES"] * timed
     rows = [_quote_row(line)[: len(headers)] for line in lines]
-    if args.gpus or args.gpu_mem:
+    if options.get("gpus") or "gpu_mem" in options or any(line.gpus for line in lines):
         for row, gpus in zip(
             [headers, *rows], ["GPUS", *(f"{line.gpus:.2f}" for line in lines)], strict=True
         ):
             row.insert(headers.index("CORES") + 1, gpus)
+    if "deadline" in options and timed:
+        headers.append("DEADLINE")
+        for row, line in zip(rows, lines, strict=True):
+            row.append("met" if line.meets_deadline else "cannot be met" if line.finish_at else "-")
     display.print_table(headers, rows)
     if lines[0].limit:
         print(printable(lines[0].limit))
@@ -39,8 +46,12 @@ def _quote_row(line: QuoteLine) -> list[str]:
     return [
         line.urgency or "your bid",
         format_credits(line.bid),
-        "now" if line.starts_now else "waits",
-        line.host,
+        "now"
+        if line.starts_now
+        else display.local_time(line.plan.start_at)
+        if line.plan and not line.limit
+        else "waits",
+        outcomes.host_words(line.plan.hosts) if line.plan else line.host,
         f"{line.cores:.2f}",
         format_credits(line.paying),
         "-" if line.duration_s is None else format_duration(line.duration_s),

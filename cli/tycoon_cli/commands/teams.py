@@ -11,8 +11,8 @@ from tycoon_cli.actions import add_actions
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.policy import ROLLS, Difference
 from tycoon_core.messages.teams import lineage
+from tycoon_core.tables import known_keys
 from tycoon_core.team_rules import COUNTS, FIELDS
-from tycoon_core.team_values import known_keys
 
 _SETTINGS = {
     "weight": ("N", "its part of the income, against its siblings' (default: 1)"),

@@ -91,6 +91,7 @@ def show(args: argparse.Namespace) -> None:
             "Folder": printable(job.cwd or ""),
             "Host": f"{job.host}, pid {job.pid}" if running and job.pid else job.host or ", ".join(job.hosts),
             "Size": outcomes.size_words(job),
+            **_alternatives(job),
             "Array": job.array,
             "Stops after": f"{job.max_failures:,} failed" if job.max_failures else None,
             "Retries": str(job.retries or ""),
@@ -111,6 +112,13 @@ def show(args: argparse.Namespace) -> None:
             **{label: display.local_time(at) for label, at in times.items() if at},
         }
     )
+
+
+def _alternatives(job: JobInfo) -> dict[str, str]:
+    return {
+        f"Alternative {at + 1}": words + " (chosen)" * (at == job.alternative)
+        for at, words in enumerate(job.alternatives)
+    }
 
 
 def _team_time(job: JobInfo) -> str:

@@ -4,7 +4,7 @@ import msgspec
 
 from tycoon_core import market
 from tycoon_core.market import Urgency
-from tycoon_core.messages.jobs import JobInfo
+from tycoon_core.messages.jobs import JobInfo, PlanInfo
 
 
 class QuoteLine(msgspec.Struct):
@@ -24,6 +24,8 @@ class QuoteLine(msgspec.Struct):
     finish_at: float | None = None
     gpus: float = 0.0
     limit: str | None = None
+    plan: PlanInfo | None = None
+    meets_deadline: bool | None = None
 
 
 class Outlook(msgspec.Struct, kw_only=True):
@@ -97,7 +99,8 @@ class SchedulerCounts(msgspec.Struct):
 
     `matched`: capabilities were compared. `examined`: the host's auction was predicted. The two `skipped`
     counts are hosts that had changed, yet were passed over for a known mismatch, or because the change could
-    not help. `groups` and `waiting_jobs` are as of now.
+    not help. `groups` and `waiting_jobs` are as of now. `plans` counts the planner's cycles, of which the
+    last took `plan_s`, and `solver_s` of that in the integer program.
     """
 
     passes: int = 0
@@ -108,3 +111,6 @@ class SchedulerCounts(msgspec.Struct):
     placed: int = 0
     groups: int = 0
     waiting_jobs: int = 0
+    plans: int = 0
+    plan_s: float = 0.0
+    solver_s: float = 0.0

@@ -12,6 +12,7 @@ from tycoon_core.messages.accounts import Request, check_limit
 from tycoon_core.messages.hosts import parse_tolerations
 from tycoon_core.money import to_micros
 from tycoon_core.ranges import MAX_TASKS, parse_array
+from tycoon_core.requests import MAX_NODES, RANGES, Alternative, Node, alternatives
 from tycoon_core.selectors import parse_preferences, parse_selector, parse_spread
 from tycoon_core.text import OsText, text_bytes
 
@@ -23,7 +24,6 @@ MAX_NAME_CHARS = 200
 MAX_SCRIPT_BYTES = 4 << 20
 MAX_PROGRAM_BYTES = 8 << 20
 MAX_RETRIES = 100
-MAX_NODES = 1024
 WaitSeconds = Annotated[float, msgspec.Meta(ge=0, le=60)]
 
 
@@ -138,9 +138,9 @@ class Needs(Request, kw_only=True):
         self._check_holds()
         if self.team is not None and not (isinstance(self.team, str) and 0 < len(self.team) <= 300):
             raise InvalidInput(f"{self.team!r:.80} is not a team's name.", "`tycoon team` lists them.")
-        _check_range(self.cpus, 0.1, 4096, "The number of CPUs")
-        _check_range(self.mem_bytes, 1, 1 << 50, "The memory in bytes")
-        _check_range(self.time_s, 0.1, 10 * 365 * 86400, "The time limit in seconds")
+        _check_range(self.cpus, *RANGES["cpus"], "The number of CPUs")
+        _check_range(self.mem_bytes, *RANGES["mem_bytes"], "The memory in bytes")
+        _check_range(self.time_s, *RANGES["time_s"], "The time limit in seconds")
         _check_range(self.throttle, 1, MAX_TASKS, "The throttle")
         _check_bid(self.bid, None)
         parse_selector(self.require)
@@ -156,7 +156,7 @@ class Needs(Request, kw_only=True):
                 f"The number of GPUs must be a whole number, not {self.gpus!r}.",
                 "To share a card, state the memory that the job needs there, as in --gpu-mem 10G.",
             )
-        _check_range(self.gpus, 0, 256, "The number of GPUs")
+        _check_range(self.gpus, *RANGES["gpus"], "The number of GPUs")
         _check_range(self.gpu_mem_bytes, 1 << 20, 1 << 50, "The GPU memory in bytes")
         _check_range(self.nodes, 1, MAX_NODES, "The number of nodes")
         if self.gpu_mem_bytes and self.gpus > 1:
@@ -172,7 +172,43 @@ class Needs(Request, kw_only=True):
         return self.gpus or int(self.gpu_mem_bytes is not None)
 
 
-class JobSpec(Needs, kw_only=True):
+class Wants(Needs, kw_only=True):
+    """Needs, with a `request` that lists the ways in which they could be met, and a time to be done by.
+
+    The job's size, `nodes`, `time_s` and `spread` hold where the request gives none. Its value for being on
+    time ends at the `deadline`, or falls to nothing over `fade_s` from then, or else from now.
+    """
+
+    request: Node | None = None
+    deadline: float | None = None
+    fade_s: float | None = None
+    spread: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _goal(self.deadline, None, None)
+        _check_range(self.fade_s, *RANGES["time_s"], "The fade in seconds")
+        if self.spread:
+            parse_spread(self.spread)
+        if self.request is None:
+            if self.fade_s:
+                raise InvalidInput("Only a job with a request has a value that fades.", "See --on.")
+            return
+        if self.array is not None:
+            raise InvalidInput("An array cannot have a request.", "To favour fast hosts, use --prefer.")
+        if self.gpu_mem_bytes:
+            raise InvalidInput("A job that shares a GPU has no run time to plan with.", "Use --gpus.")
+        self.alternatives()
+
+    def alternatives(self) -> list[Alternative]:
+        assert self.request
+        shared = {
+            key: getattr(self, key) for key in ("require", "time_s", "spread", "cpus", "mem_bytes", "gpus")
+        }
+        return alternatives(self.request, Node(hosts=self.nodes, **shared))
+
+
+class JobSpec(Wants, kw_only=True):
     """A job to run. With `script`, `command` holds the script's name and then its arguments.
 
     Without `bid` or `urgency` the urgency is normal; `deadline`, `share` and `max_price` are as in a
@@ -189,10 +225,8 @@ class JobSpec(Needs, kw_only=True):
     umask: Annotated[int, msgspec.Meta(ge=0, le=0o777)] = 0o077
     urgency: Urgency | None = None
     budget: float | None = None
-    deadline: float | None = None
     share: float | None = None
     max_price: float | None = None
-    spread: str = ""
     lines: OsText | None = None
     max_failures: int | None = None
     retries: int = 0
@@ -233,8 +267,10 @@ class JobSpec(Needs, kw_only=True):
         _check_range(self.retries, 0, MAX_RETRIES, "The number of retries")
         _check_range(self.max_failures, 1, MAX_TASKS, "The number of failures to stop at")
         parse_dependencies(self.after)
-        if self.spread:
-            parse_spread(self.spread)
+        if self.request and self.lines is not None:
+            raise InvalidInput("An array cannot have a request.", "To favour fast hosts, use --prefer.")
+        if self.request and self.share is not None:
+            raise InvalidInput("A job that holds a share of cores has no run time to plan with.")
         if self.nodes > 1 and (self.lines is not None or self.max_failures):
             raise InvalidInput("A job is either an array or a gang of several nodes, not both.")
         if self.lines is not None:
@@ -258,6 +294,17 @@ class TaskCounts(msgspec.Struct):
         return self.succeeded + self.failed + self.cancelled
 
 
+class PlanInfo(msgspec.Struct):
+    """Where and when a waiting request is expected to run, and what that would cost at today's prices."""
+
+    alternative: str
+    hosts: list[str]
+    start_at: float
+    finish_at: float
+    cost: float
+    meets_deadline: bool | None = None
+
+
 class JobInfo(msgspec.Struct, kw_only=True):
     """A job as it stands. Money is in credits and rates are per hour; times are Unix seconds.
 
@@ -265,7 +312,9 @@ class JobInfo(msgspec.Struct, kw_only=True):
     `wanted_cores` is what the job is trying to use, `paid_cores` what its bid buys of that, and
     `measured_cores` what the kernel lately gave. An array has `tasks`, and its figures are totals; `hosts` is
     where it runs now. With a `goal`, `bid` is what the broker bids now and `max_bid` its limit. `rent` is the
-    part of `paying` that is for keeping others waiting, and `team_time_s` its team's limit on time. Only the
+    part of `paying` that is for keeping others waiting, and `team_time_s` its team's limit on time. A request
+    has `alternatives`, notes on those that were `unusable` at submission, the index of the `alternative` that
+    it runs or is planned in, and while it waits a `plan`. Only the
     owner and administrators see `command`, `cwd` and `detail`.
     """
 
@@ -326,6 +375,10 @@ class JobInfo(msgspec.Struct, kw_only=True):
     rent: float = 0.0
     team: str | None = None
     team_time_s: float | None = None
+    alternatives: list[str] = []
+    unusable: list[str] = []
+    alternative: int | None = None
+    plan: PlanInfo | None = None
 
     @property
     def finished(self) -> bool:

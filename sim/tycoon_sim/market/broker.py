@@ -1,5 +1,6 @@
 """The broker's own decision code, with no socket, disk or clock, and what an honest user submits to it."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -8,6 +9,9 @@ import msgspec
 
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.planner import Planner
+from tycoon_broker.planning.problem import WINDOW
+from tycoon_broker.planning.solving import solve
 from tycoon_broker.records import Records
 from tycoon_broker.roster import Roster
 from tycoon_core.messages.jobs import JobSpec
@@ -32,6 +36,16 @@ class NoStore:
             self._follow_ups.popleft()()
 
 
+def plan_now(planner: Planner, window: float = WINDOW) -> float:
+    """One cycle, in no simulated time and under the real limit. Returns the seconds spent in the solver."""
+    snapshot = planner.snapshot()
+    deque(snapshot.steps(planner.waiting()), maxlen=0)
+    snapshot.problem.window = window
+    plan = solve(snapshot.problem, time.monotonic)
+    deque(planner.apply(snapshot, plan), maxlen=0)
+    return plan.solver_s
+
+
 class Broker:
     def __init__(self, standing: Callable[[str], Standing], clock: Callable[[], float]) -> None:
         self.store = NoStore()
@@ -39,6 +53,7 @@ class Broker:
         self.life = Lifecycle(self.records, standing, clock)
         self.roster = Roster(self.life, clock)
         self.dispatcher = Dispatcher(self.life, self.roster)
+        self.planner = Planner(self.life)
 
     def pass_time(self, seconds: float) -> None:
         """Stands for all the ticks of a stretch in which no rent has changed.

@@ -17,7 +17,7 @@ from tycoon_core.messages import link
 from tycoon_core.messages.jobs import BidRequest, JobSpec
 from tycoon_core.money import HOUR_S, to_credits
 from tycoon_sim.market.accounts import Account, Bank
-from tycoon_sim.market.broker import Broker, Specs
+from tycoon_sim.market.broker import Broker, Specs, plan_now
 from tycoon_sim.market.hosts import Run, SimulatedHost
 from tycoon_sim.model import Job, Outcome, Workload
 
@@ -32,18 +32,20 @@ _STALLED_S = 365 * 86400
 
 
 class Cluster:
-    """`step` scales the time between rounds, to see how much the results owe to it."""
+    """`step` scales the time between rounds, to see how much the results owe to it. With a `grain_s`,
+    whatever happens is noticed only at the next multiple of that.
+    """
 
-    def __init__(self, workload: Workload, step: float = 1.0) -> None:
+    def __init__(self, workload: Workload, step: float = 1.0, grain_s: float = 0.0) -> None:
         self.now = 0.0
         self.rounds = 0
         self.bank, self.specs = Bank(), Specs(workload.hosts)
         self.accounts = {
-            user: self.bank.open(workload.weights.get(user, 1), self._clock())
+            user: self.bank.open(workload.weights.get(user, 1), self.clock())
             for user in dict.fromkeys(job.user for job in workload.jobs)
         }
-        self._step = step
-        self._broker = Broker(lambda name: self.bank.accounts[name].standing, self._clock)
+        self._step, self._grain_s = step, grain_s
+        self._broker = Broker(lambda name: self.bank.accounts[name].standing, self.clock)
         self._runs: dict[int, Run] = {}
         self._active: dict[Account, None] = {}
         self._arrears: dict[str, int] = {}
@@ -51,7 +53,7 @@ class Cluster:
         self._order = itertools.count()
         self._worked_at = 0.0
         self.hosts = [
-            SimulatedHost(f"host{at}", host, self.specs.models[host.gpu_model], self._runs, self._clock)
+            SimulatedHost(f"host{at}", host, self.specs.models[host.gpu_model], self._runs, self.clock)
             for at, host in enumerate(workload.hosts)
         ]
         for host in self.hosts:
@@ -60,12 +62,17 @@ class Cluster:
     def at(self, time_s: float, act: Callable[[], None]) -> None:
         heapq.heappush(self._timers, (time_s, next(self._order), act))
 
+    def plan(self, window: float) -> float:
+        """One cycle of the planner, if any request waits. Returns the seconds spent in the solver."""
+        self._settle()
+        return plan_now(self._broker.planner, window) if self._broker.life.requests else 0.0
+
     def submit(self, job: Job, on_done: Callable[[Run], None], spec: JobSpec | None = None) -> Run:
         """By default as an honest user would. The job starts no sooner than the caller returns."""
         account = self.accounts[job.user]
         if account not in self._active:
             self._active[account] = None
-            self.bank.read(account, self._clock())
+            self.bank.read(account, self.clock())
         account.jobs += 1
         run = Run(account, job, job.run_s, on_done)
         run.id = self._broker.dispatcher.on_submit(account.name, spec or self.specs.of(job))
@@ -77,7 +84,7 @@ class Cluster:
         return Outcome(run.start_s, self.now, to_credits(run.status.spent_micros))
 
     def balance_micros(self, user: str) -> int:
-        return self.bank.ledger.standing(self.accounts[user].name, self._clock()).balance_micros
+        return self.bank.ledger.standing(self.accounts[user].name, self.clock()).balance_micros
 
     def rebid(self, run: Run, urgency: Urgency) -> None:
         self._broker.dispatcher.on_bid(self._broker.records.live[run.id], BidRequest(urgency=urgency))
@@ -101,7 +108,8 @@ class Cluster:
     def run(self) -> None:
         """Until there is no job and no timer left."""
         while self._runs or self._timers:
-            self._advance(self._next_event())
+            until, grain_s = self._next_event(), self._grain_s
+            self._advance(math.ceil(until / grain_s) * grain_s if grain_s else until)
             self._end_work()
             self._read_balances()
             self._report()
@@ -110,7 +118,7 @@ class Cluster:
             self._settle()
             self._repace()
 
-    def _clock(self) -> float:
+    def clock(self) -> float:
         return _EPOCH_S + self.now
 
     def _running(self) -> list[Run]:
@@ -154,7 +162,7 @@ class Cluster:
             run.on_done(run)
 
     def _read_balances(self) -> None:
-        now = self._clock()
+        now = self.clock()
         for host in self.hosts:
             for run in host.runs.values():
                 host.charge(run, self.bank)

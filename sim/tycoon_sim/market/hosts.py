@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -29,6 +29,8 @@ class Run:
     left_s: float
     on_done: Callable[["Run"], None]
     lingers: bool = False
+    slowdowns: Mapping[str, float] = field(default_factory=dict)
+    """How many times as long its work takes on each model of card."""
     id: int = 0
     host: "SimulatedHost | None" = None
     start_s: float = math.nan
@@ -70,6 +72,7 @@ class SimulatedHost:
                 run = self.runs[message.terms.id] = self._submitted[message.terms.id]
                 run.terms = terms = message.terms
                 run.host, run.status = self, link.Status(state="running", started_at=self._clock())
+                run.left_s *= run.slowdowns.get(self.model.gpu_model, 1)
                 self.unreported[run] = None
                 run.tally = Tally() if terms.mem_bytes or terms.cards else None
             case link.Rent() if run := self.runs.get(message.key):

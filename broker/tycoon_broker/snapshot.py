@@ -1,0 +1,176 @@
+"""The cluster and its waiting requests as a problem for the planner.
+
+It may be drawn up over several turns of the event loop. What has changed meanwhile does no harm, since the
+queue checks every start.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from tycoon_broker import requests
+from tycoon_broker.books import HostBook, Stake
+from tycoon_broker.jobs import Course, LiveJob
+from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.line import Ask
+from tycoon_broker.matching import Shape
+from tycoon_broker.planning.problem import Booking, Holder, Host, Need, Problem, Way, Wish
+from tycoon_broker.preemption import DEAD_ZONE, GRACE_S
+from tycoon_broker.prospects import preference
+from tycoon_broker.rooms import room_at
+from tycoon_core.money import HOUR_S, MICROS
+from tycoon_core.requests import Alternative
+
+_GIB = 1 << 30
+_LEAST_UNTIMED_S = 2 * HOUR_S
+_LEAST_OVERRUN = 0.1
+_SLOWEST = 0.05
+_LEAST_VALUE = 1e-9
+_OWED_RATE = 1e9
+"""What a job within its team's guarantee is taken to bid, in credits an hour."""
+
+
+class Snapshot:
+    def __init__(self, life: Lifecycle) -> None:
+        self._life, self.now = life, life.clock()
+        self.problem = Problem([], [], [])
+        self.barred: set[int] = set()
+        """Jobs that a limit or a want of money keeps waiting. They are planned last."""
+        self._books = [book for book in life.books.hosts.values() if book.open]
+        self._numbers = {book.name: at for at, book in enumerate(self._books)}
+        self._sets: dict[tuple[Shape, frozenset[str]], int] = {}
+        self._labels: set[str] = set()
+        self._best_unit_micros = 0.0
+        self._yielding = {
+            job.id: job for job in life.watched.values() if job.shape.holds and job.is_preemptible
+        }
+        self._preferences = cache(self._preferences_for)
+
+    def recall(self, last: Sequence[Booking], hosts: Sequence[Host]) -> None:
+        """The last plan, with the hosts that it was made for. Those that have closed since are nowhere."""
+        numbers = [self._numbers.get(host.name, -1) for host in hosts]
+        self.problem.last = [replace(each, hosts=tuple(numbers[at] for at in each.hosts)) for each in last]
+
+    def course(self, booking: Booking) -> Course:
+        names = tuple(self.problem.hosts[host].name for host in booking.hosts)
+        return Course(booking.alternative, names, self.now + booking.start_s, self.now + booking.finish_s)
+
+    def steps(self, jobs: list[LiveJob]) -> Iterator[None]:
+        """Fills in the problem. Between two steps the caller may attend to other things."""
+        asks = {}
+        for job in jobs:
+            asks[job] = self._ask(job)
+            yield
+        self._best_unit_micros = max((_unit_micros(ask) for ask in asks.values()), default=0)
+        for job, ask in asks.items():
+            if (wish := self._wish(job, ask)).ways:
+                self.problem.wishes.append(wish)
+            yield
+        for book in self._books:
+            self.problem.hosts.append(self._host(book))
+            yield
+
+    def _ask(self, job: LiveJob) -> Ask:
+        bids, quotas, terms = self._life.bids, self._life.quotas, job.record.terms
+        terms.pace_micros = bids.pace(job)
+        bids.steer_request(job, self.now)
+        counted, refusal = bids.weigh(job)
+        if refusal or (quotas.teams.by_name and quotas.binding(quotas.request(job), {})):
+            self.barred.add(job.id)
+        return bids.ask(job, counted)
+
+    def _wish(self, job: LiveJob, ask: Ask) -> Wish:
+        terms, plan, usable = job.record.terms, job.record.plan, dict(requests.usable(job))
+        ways = [self._way(job, at, way, self._lost(job, way, ask)) for at, way in usable.items()]
+        if not (ways := list(filter(self._has_hosts, ways))):  # It can but wait its turn.
+            ways = list(
+                filter(self._has_hosts, (self._way(job, at, way, frozenset()) for at, way in usable.items()))
+            )
+        rate = (_OWED_RATE if ask.is_owed else ask.bid_micros * plan.nodes / MICROS) * (
+            job.id not in self.barred
+        )
+        value = max(_LEAST_VALUE, rate * min(way.time_s for way in usable.values()) / HOUR_S)
+        due_s = None if job.due_at is None else job.due_at - self.now
+        most_bid = terms.bid.rate(terms.pace_micros) / MICROS
+        return Wish(job.id, value, ways, due_s, plan.fade_s or 0, most_bid, self._preferences(plan.prefer))
+
+    def _has_hosts(self, way: Way) -> bool:
+        return all(len(self.problem.sets[part.among]) >= part.count for part in way.parts)
+
+    def _way(self, job: LiveJob, at: int, way: Alternative, lost: frozenset[str]) -> Way:
+        sets = [self._set(shape, lost) for shape in job.part_shapes(way)]
+        parts = tuple(map(requests.planned_part, way.parts, sets))
+        self._labels.update((way.same, *(part.spread for part in parts)))
+        return Way(at, way.time_s, (way.cpus, (way.mem_bytes or 0) / _GIB, way.gpus), parts, way.same)
+
+    def _set(self, shape: Shape, lost: frozenset[str]) -> int:
+        if (shape, lost) not in self._sets:
+            self._sets[shape, lost] = len(self.problem.sets)
+            names = self._life.queue.matcher.matches(shape).cores.keys() & self._numbers.keys()
+            self.problem.sets.append(sorted(self._numbers[name] for name in names - lost))
+        return self._sets[shape, lost]
+
+    def _lost(self, job: LiveJob, way: Alternative, ask: Ask) -> frozenset[str]:
+        """Hosts whose room goes to a better plain bid, or would be freed only for a better request."""
+        shape, hosts = Shape(way.cpus, way.mem_bytes, gpus=way.gpus), self._life.books.hosts
+        if not shape.holds:
+            return frozenset()
+        claims = self._life.queue.claims_above(ask, job.id, self.now)
+        for holder in self._yielding.values():
+            if _unit_micros(ask) <= self._price_of(holder) < self._best_unit_micros:
+                claims.update({name: claims[name] for name in holder.hosts})
+        return frozenset(
+            name
+            for name in claims
+            if name in hosts and not room_at(hosts[name]).beside(claims[name]).has_room(shape)
+        )
+
+    def _price_of(self, holder: LiveJob) -> float:
+        """The bid for each unit that would have a preemptible job make way."""
+        rate = holder.record.terms.rate_micros * (not holder.has_spent_budget)
+        return DEAD_ZONE * rate / max(1, len(holder.attempts)) / self._life.bids.task_size(holder)
+
+    def _preferences_for(self, prefer: str) -> dict[int, float]:
+        return {at: preference(book, prefer) for at, book in enumerate(self._books)} if prefer else {}
+
+    def _host(self, book: HostBook) -> Host:
+        offer, cards = book.offer, {card.uuid for card in book.offer.cards if book.sells(card.uuid)}
+        size = (offer.cores, (offer.mem_bytes - book.lacking_bytes) / _GIB, len(cards))
+        holders = [Holder(_LEAST_UNTIMED_S, (0, *size[1:]))] * bool(book.ghosts)
+        ends_s = {key: self._left_s(book, key, stake) for key, stake in book.stakes.items()}
+        for key in sorted(ends_s, key=ends_s.__getitem__, reverse=True):
+            stake, hold = book.stakes[key], book.stakes[key].hold
+            job = self._life.records.live[stake.job]
+            # A shared card is free only when the last of its jobs has ended.
+            held, firm = cards.intersection(hold.cards if hold else ()), bool(job.record.plan.request)
+            cards -= held
+            need: Need = (job.record.terms.cpus * firm, hold.mem_bytes / _GIB if hold else 0, len(held))
+            holders.append(
+                Holder(ends_s[key], need, stake.wanted_cores * (not firm), stake.bid_micros / MICROS)
+            )
+        return Host(
+            book.name, size, holders, {key: book.labels[key] for key in self._labels & book.labels.keys()}
+        )
+
+    def _left_s(self, book: HostBook, key: int, stake: Stake) -> float:
+        """A job that has overrun, or that stated no time, is expected to go on for as long again."""
+        job = self._life.records.live[stake.job]
+        terms, status = job.record.terms, job.hosts[book.name].attempts[key].status
+        is_outbid = job.id in self._yielding and self._price_of(job) < self._best_unit_micros
+        if not stake.ends_at or terms.cancel or is_outbid:
+            return GRACE_S
+        if (estimate_s := status.estimate_s or terms.time_s) is None:
+            left_s = max(_LEAST_UNTIMED_S, self.now - stake.began_at)
+        else:
+            left_s = max(
+                abs(estimate_s - status.work_s), estimate_s * _LEAST_OVERRUN * (status.work_s >= estimate_s)
+            )
+        left_s = min(left_s, (terms.limit_s or math.inf) - status.work_s)
+        speed = status.paid_cores / status.wanted_cores if status.wanted_cores else 1
+        return max(left_s, _SLOWEST) / min(max(speed, _SLOWEST), 1)
+
+
+def _unit_micros(ask: Ask) -> float:
+    return math.inf if ask.guarantors else ask.unit_micros or 0
