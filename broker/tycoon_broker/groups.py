@@ -70,6 +70,10 @@ class Group:
     def hosts_without_room(self) -> KeysView[str]:
         return self._short.keys()
 
+    @property
+    def is_outbid_somewhere(self) -> bool:
+        return bool(self._full or self.kind.shape.gpu_mem_bytes)
+
     def choose(self, bid_micros: float, claims: Callable[[str], list[Shape]]) -> tuple[list[Spot], list[str]]:
         """The best spots, up to one for each rank; and if they are too few, the hosts to wait for."""
         kind, shape, spots, claimed = self.kind, self.kind.shape, list[Spot](), []

@@ -49,6 +49,11 @@ class Queue:
         self._counts.groups, self._counts.waiting_jobs = len(self._groups), len(self._group_of)
         return self._counts
 
+    @property
+    def minds_prices(self) -> bool:
+        """Whether a change in running jobs' bids or demands alone could start a job."""
+        return any(group.is_outbid_somewhere for group in self._groups.values())
+
     def first_like(self, job_id: int) -> int | None:
         """The job that stands for this one in the line."""
         return next(iter(group.jobs)) if (group := self._group_of.get(job_id)) else None
@@ -58,9 +63,9 @@ class Queue:
 
     def claims_above(self, ask: Ask, job_id: int, now: float) -> defaultdict[str, list[Shape]]:
         """What this job must leave, at each host, for the jobs that come before it."""
-        claims = defaultdict(list)
+        claims, place = defaultdict(list), (ask.rank, job_id)
         for waiter in self.waiters:
-            if (waiter.ask.rank, waiter.job) < (ask.rank, job_id) and not waiter.claim.lets_pass(ask, now):
+            if not waiter.claim.lets_pass(ask, now) and (waiter.ask.rank, waiter.job) < place:
                 for name in waiter.awaited:
                     claims[name].append(waiter.group.kind.shape)
         return claims

@@ -44,9 +44,10 @@ class Planner:
         life, self._last = self._life, (plan.bookings, snapshot.problem.hosts)
         first_s: dict[str, float] = {}
         courses: dict[int, Course] = {}
+        booked = {snapshot.problem.hosts[host].name for each in plan.bookings for host in each.hosts}
         for booking in plan.bookings:
             if job := life.requests.get(booking.job):
-                courses[job.id] = planned = self._course(job, snapshot, booking, first_s)
+                courses[job.id] = planned = self._course(job, snapshot, booking, first_s, booked)
                 for name in planned.hosts if job.id not in snapshot.barred else ():
                     first_s.setdefault(name, booking.start_s)
             yield
@@ -69,7 +70,7 @@ class Planner:
         life.schedule()
 
     def _course(
-        self, job: LiveJob, snapshot: Snapshot, booking: Booking, first_s: dict[str, float]
+        self, job: LiveJob, snapshot: Snapshot, booking: Booking, first_s: dict[str, float], booked: set[str]
     ) -> Course:
         """A job that is next for memory or cards queues for them already, as far as its bid goes.
 
@@ -86,7 +87,7 @@ class Planner:
         if not start_s or job.id in snapshot.barred:
             among = frozenset(names)
         elif any(map(is_full, names)) and all(first_s.get(name, start_s) >= start_s for name in names):
-            # Any host that is as good will do, if it happens to come free first.
+            # A host that is as good, and that nobody is planned on, will do if it comes free first.
             alike = self._life.queue.matcher.matches(job.part_shapes(way)[0]).cores if way.nodes == 1 else ()
-            among = frozenset([*names, *(name for name in alike if name not in first_s and is_full(name))])
+            among = frozenset([*names, *(name for name in alike if name not in booked and is_full(name))])
         return course._replace(among=among)

@@ -125,7 +125,8 @@ class Roster:
     def on_reports(self, host: str, message: link.Reports) -> None:
         self._books.hosts[host].price_micros, before = message.price_micros, self._books.clock
         changed = [self._take_report(host, report) for report in message.reports]
-        if any(changed) or self._books.clock != before:
+        books, queue = self._books, self._life.queue
+        if any(changed) or books.holds_clock > before or (books.clock != before and queue.minds_prices):
             self._life.schedule()
 
     def on_declined(self, host: str, message: link.Declined) -> None:

@@ -44,7 +44,9 @@ class Snapshot:
         self._labels: set[str] = set()
         self._best_unit_micros = 0.0
         self._yielding = {
-            job.id: job for job in life.watched.values() if job.shape.holds and job.is_preemptible
+            job: self._price_of(job)
+            for job in life.watched.values()
+            if job.shape.holds and job.is_preemptible
         }
         self._preferences = cache(self._preferences_for)
 
@@ -83,7 +85,8 @@ class Snapshot:
 
     def _wish(self, job: LiveJob, ask: Ask) -> Wish:
         terms, plan, usable = job.record.terms, job.record.plan, dict(requests.usable(job))
-        ways = [self._way(job, at, way, self._lost(job, way, ask)) for at, way in usable.items()]
+        claims = self._contested(job, ask)
+        ways = [self._way(job, at, way, self._lost(way, claims)) for at, way in usable.items()]
         if not (ways := list(filter(self._has_hosts, ways))):  # It can but wait its turn.
             ways = list(
                 filter(self._has_hosts, (self._way(job, at, way, frozenset()) for at, way in usable.items()))
@@ -112,15 +115,18 @@ class Snapshot:
             self.problem.sets.append(sorted(self._numbers[name] for name in names - lost))
         return self._sets[shape, lost]
 
-    def _lost(self, job: LiveJob, way: Alternative, ask: Ask) -> frozenset[str]:
+    def _contested(self, job: LiveJob, ask: Ask) -> dict[str, list[Shape]]:
         """Hosts whose room goes to a better plain bid, or would be freed only for a better request."""
+        claims = self._life.queue.claims_above(ask, job.id, self.now)
+        for holder, price in self._yielding.items():
+            if _unit_micros(ask) <= price < self._best_unit_micros:
+                claims.update({name: claims[name] for name in holder.hosts})
+        return claims
+
+    def _lost(self, way: Alternative, claims: dict[str, list[Shape]]) -> frozenset[str]:
         shape, hosts = Shape(way.cpus, way.mem_bytes, gpus=way.gpus), self._life.books.hosts
         if not shape.holds:
             return frozenset()
-        claims = self._life.queue.claims_above(ask, job.id, self.now)
-        for holder in self._yielding.values():
-            if _unit_micros(ask) <= self._price_of(holder) < self._best_unit_micros:
-                claims.update({name: claims[name] for name in holder.hosts})
         return frozenset(
             name
             for name in claims
@@ -158,7 +164,7 @@ class Snapshot:
         """A job that has overrun, or that stated no time, is expected to go on for as long again."""
         job = self._life.records.live[stake.job]
         terms, status = job.record.terms, job.hosts[book.name].attempts[key].status
-        is_outbid = job.id in self._yielding and self._price_of(job) < self._best_unit_micros
+        is_outbid = self._yielding.get(job, math.inf) < self._best_unit_micros
         if not stake.ends_at or terms.cancel or is_outbid:
             return GRACE_S
         if (estimate_s := status.estimate_s or terms.time_s) is None:

@@ -1,0 +1,151 @@
+"""How long a live broker takes to plan, and what that does to the latency of bids.
+
+    python loadtests/cycle.py [--hosts 256] [--requests 200] [--rounds N]
+
+The hosts are stand-ins that speak the real protocol, in racks of 16, with two cards each that are all held. A
+fifth of the requests are gangs, in one rack or across racks. Bids go to a real job on a real agent.
+"""
+
+import argparse
+import asyncio
+import itertools
+import multiprocessing
+import random
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import aiohttp
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+import lab
+from harness import eventually, running_cluster
+from tycoon import Hosts, OneOf
+from tycoon.home import Home
+from tycoon.session import Session
+from tycoon_cli import redemption
+from tycoon_core import routes, tickets, tokens
+from tycoon_core.messages import link
+from tycoon_core.messages.cards import CardOffer
+from tycoon_core.service.channel import Channel
+from tycoon_core.signing import Key
+from tycoon_sim.deadlines.workload import KINDS, kinds_of
+
+PHASES = 4
+
+
+async def stand_in(http, session, name, labels):
+    """It runs nothing, and says that whatever it is sent is running."""
+    host, cards = lab.Host(name, 16), [CardOffer(f"{name}-{at}", at, "card", 80 << 30) for at in range(2)]
+    host.now, url = time.time, session.locate(tokens.BROKER)[0] + routes.LINK_PATH
+    async with http.ws_connect(
+        url, headers=session.authorization(tokens.BROKER), protocols=[link.PROTOCOL]
+    ) as socket:
+        channel = Channel(socket, link.FromBroker)
+
+        def receive(message):
+            host.send(message)
+            while host.stopping:
+                channel.send(host.end(min(host.stopping), "cancelled"))
+            if isinstance(message, link.Assign | link.Amend):
+                channel.send(host.run())
+
+        channel.send(
+            link.Hello(
+                link.Offer("once", "http://127.0.0.1:1", "none", 16, 64 << 30, labels, cards=cards), []
+            )
+        )
+        await channel.run(receive)
+
+
+async def stand_ins(members):
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+        await asyncio.gather(*(stand_in(http, *member) for member in members))
+
+
+def join(cluster, count):
+    """Each host's session, name and labels."""
+    for at, kind in enumerate(kinds_of(count)):
+        ticket, name = tickets.from_text(cluster.client().invite_host().token), f"node{at}"
+        _, keys = redemption.redeem(Home(cluster.home / name), ticket, None, name)
+        session = Session(
+            ticket.cluster, tokens.host_principal(name), Key(keys.secret_key), redemption.urls(ticket), None
+        )
+        yield session, name, {"kind": kind, "rack": f"r{at // 16}"}
+
+
+def submit_request(market, draw):
+    run_s = draw.uniform(600, 7200)
+    shape = draw.choices([{}, {"count": 4, "same": "rack"}, {"count": 3, "spread": "rack"}], [8, 1, 1])[0]
+    ways = [Hosts(require=f"kind={kind}", time=run_s * 1.8**at, **shape) for at, kind in enumerate(KINDS)]
+    deadline = draw.choice([None, run_s * draw.uniform(1.5, 5)])
+    return market.submit(["true"], request=OneOf(*ways), gpus=draw.choice([1, 2]), deadline=deadline)
+
+
+def bids_ms(job, rounds, between=lambda: None):
+    times = []
+    for rate in itertools.islice(itertools.cycle([1, 5]), rounds):
+        between()
+        time.sleep(random.uniform(0.01, 0.03))
+        start = time.perf_counter()
+        job.set_bid(rate)
+        times.append((time.perf_counter() - start) * 1000)
+    return times
+
+
+def measure(cluster, options):
+    market, draw = cluster.client(), random.Random(0)
+    users = [cluster.user(income=10_000) for _ in range(8)]
+    job = market.submit(["sleep", "3600"], require="!kind", bid=1)
+    for _ in range(2 * options.hosts):
+        draw.choice(users).submit(["true"], gpus=1, time=draw.uniform(600, 7200), bid=1)
+    quiet, busy, cycles = [], [], {}
+
+    def note_cycle():
+        """Each finished cycle is followed by news, so that the planner never rests."""
+        if (counts := market.scheduler()).plans not in cycles:
+            cycles[counts.plans] = counts.plan_s, counts.solver_s
+            waiting[0].set_bid(draw.uniform(1, 100))
+
+    for _ in range(PHASES):
+        time.sleep(3)
+        quiet += bids_ms(job, options.rounds // PHASES, market.scheduler)
+        waiting = [submit_request(draw.choice(users), draw) for _ in range(options.requests)]
+        before = market.scheduler().plans
+        eventually(lambda before=before: market.scheduler().plans > before)
+        cycles[market.scheduler().plans] = None  # It began before all had been submitted.
+        waiting[0].set_bid(1)
+        busy += bids_ms(job, options.rounds // PHASES, note_cycle)
+        assert all(each.show().plan for each in waiting)
+        for each in waiting:
+            each.cancel()
+    for label, times in zip(
+        ("cycle", "in the solver"), zip(*filter(None, cycles.values()), strict=True), strict=True
+    ):
+        print(f"{label:22} median {statistics.median(times):.2f} s, most {max(times):.2f} s, of {len(times)}")
+    for label, times in {"bid, no requests": quiet, "bid, while planning": busy}.items():
+        cuts = statistics.quantiles(times, n=100, method="inclusive")
+        print(f"{label:22} median {cuts[49]:.2f} ms, p90 {cuts[89]:.2f} ms, p99 {cuts[98]:.2f} ms")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--hosts", type=int, default=256)
+    parser.add_argument("--requests", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=1200)
+    options = parser.parse_args()
+    with running_cluster() as cluster:
+        members = list(join(cluster, options.hosts))
+        hosts = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(stand_ins(members)))
+        hosts.start()
+        try:
+            eventually(lambda: len(cluster.client().hosts()) > options.hosts)
+            measure(cluster, options)
+        finally:
+            cluster.cancel_all()
+            hosts.kill()
+
+
+if __name__ == "__main__":
+    main()
