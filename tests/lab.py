@@ -15,8 +15,8 @@ from tycoon_core.dependencies import parse_dependencies
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.cards import CardOffer
-from tycoon_core.messages.jobs import JobSpec
 from tycoon_core.messages.settlement import Standing
+from tycoon_core.messages.specs import JobSpec
 from tycoon_core.money import HOUR_S, MICROS
 from tycoon_sim.market.broker import NoStore, plan_now
 

@@ -19,8 +19,8 @@ from tycoon_core.dependencies import is_met, parse_dependencies
 from tycoon_core.each_line import growth_bytes
 from tycoon_core.errors import Conflict, InvalidInput, TooLarge
 from tycoon_core.messages import link
-from tycoon_core.messages.jobs import MAX_NAME_CHARS, MAX_PROGRAM_BYTES, BidRequest, JobSpec, Needs
 from tycoon_core.messages.link import Status, Terms
+from tycoon_core.messages.specs import MAX_NAME_CHARS, MAX_PROGRAM_BYTES, BidRequest, JobSpec, Needs
 from tycoon_core.money import format_credits, to_credits, to_micros
 from tycoon_core.ranges import parse_array
 from tycoon_core.selectors import parse_spread

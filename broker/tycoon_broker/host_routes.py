@@ -17,7 +17,8 @@ from tycoon_core.errors import Forbidden, NotFound
 from tycoon_core.messages.accounts import PEOPLE
 from tycoon_core.messages.advice import QuoteLine, SchedulerCounts
 from tycoon_core.messages.hosts import HostChange, HostInfo, PricePoint, PricesQuery
-from tycoon_core.messages.jobs import Needs, OutputPage, OutputQuery, Wants
+from tycoon_core.messages.jobs import OutputPage, OutputQuery
+from tycoon_core.messages.specs import Needs, Wants
 from tycoon_core.money import to_credits
 from tycoon_core.service.web import Api, Call
 

@@ -16,7 +16,7 @@ from tycoon_broker.roster import Roster
 from tycoon_core import permissions, routes
 from tycoon_core.dependencies import parse_dependencies
 from tycoon_core.errors import InvalidInput, NotFound, TycoonError, Unavailable
-from tycoon_core.messages import jobs
+from tycoon_core.messages import jobs, specs
 from tycoon_core.messages.accounts import PEOPLE, Member
 from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.jobs import JobInfo, OutputPage, OutputQuery
@@ -73,7 +73,7 @@ class JobRoutes:
             permissions.check_may_manage(call.caller, job.record.terms, action)
         return job
 
-    async def _submit(self, call: Call, spec: jobs.JobSpec) -> JobInfo:
+    async def _submit(self, call: Call, spec: specs.JobSpec) -> JobInfo:
         lines = None if spec.lines is None else await asyncio.to_thread(Lines, text_bytes(spec.lines))
         try:
             awaited = [await self._records.find(job_id) for job_id in parse_dependencies(spec.after)]
@@ -109,7 +109,7 @@ class JobRoutes:
         await job.changes.until(lambda: query.reached(job.state), query.wait_s)
         return self._view(call, job)
 
-    async def _bid(self, call: Call, request: jobs.BidRequest) -> JobInfo:
+    async def _bid(self, call: Call, request: specs.BidRequest) -> JobInfo:
         job = await self._records.find(call.job_id)
         permissions.check_may_bid(call.caller, job.record.terms, job.record.status)
         self._store.check_writable()

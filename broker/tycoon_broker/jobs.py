@@ -12,8 +12,9 @@ from tycoon_broker.matching import Shape
 from tycoon_broker.tasks import TaskTable
 from tycoon_core.dependencies import Condition
 from tycoon_core.messages import link
-from tycoon_core.messages.jobs import Needs, State, TaskCounts
+from tycoon_core.messages.jobs import State, TaskCounts
 from tycoon_core.messages.link import Rendezvous, Status, Terms
+from tycoon_core.messages.specs import Needs
 from tycoon_core.ranges import parse_array
 from tycoon_core.requests import Alternative, Part
 from tycoon_core.selectors import parse_spread

@@ -11,7 +11,8 @@ from tycoon_broker.books import Books, HostBook
 from tycoon_broker.jobs import LiveJob
 from tycoon_broker.rooms import Room
 from tycoon_core.messages.advice import Outlook
-from tycoon_core.messages.jobs import Goal, JobInfo
+from tycoon_core.messages.jobs import JobInfo
+from tycoon_core.messages.specs import Goal
 from tycoon_core.money import MICROS
 
 _SAMPLE = 64

@@ -12,7 +12,7 @@ from tycoon_broker.views import team_limit
 from tycoon_core.errors import Unavailable
 from tycoon_core.market import URGENCIES, Urgency
 from tycoon_core.messages.advice import QuoteLine
-from tycoon_core.messages.jobs import JobSpec, Wants
+from tycoon_core.messages.specs import JobSpec, Wants
 from tycoon_core.money import HOUR_S, to_credits
 
 _LIMIT_S = 0.2

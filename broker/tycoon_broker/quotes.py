@@ -18,7 +18,7 @@ from tycoon_core import market
 from tycoon_core.errors import Unavailable
 from tycoon_core.messages import link
 from tycoon_core.messages.advice import QuoteLine
-from tycoon_core.messages.jobs import Needs
+from tycoon_core.messages.specs import Needs
 from tycoon_core.money import HOUR_S, to_credits, to_micros
 from tycoon_core.ranges import parse_array
 

@@ -14,7 +14,7 @@ from tycoon_broker.planning.timelines import choose, localities
 from tycoon_broker.quotas import Quotas
 from tycoon_broker.teams import NOTHING
 from tycoon_core.errors import InvalidInput, TycoonError
-from tycoon_core.messages.jobs import Wants
+from tycoon_core.messages.specs import Wants
 from tycoon_core.requests import Alternative, Part
 from tycoon_core.selectors import parse_spread
 

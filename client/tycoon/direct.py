@@ -14,7 +14,8 @@ from tycoon.session import Session, Steps
 from tycoon_core import routes, tokens
 from tycoon_core.errors import Conflict, InvalidInput, NotFound, Unauthenticated, Unavailable
 from tycoon_core.files import Document, read_document, write_document
-from tycoon_core.messages.jobs import BidRequest, JobInfo
+from tycoon_core.messages.jobs import JobInfo
+from tycoon_core.messages.specs import BidRequest
 
 _TIMEOUT_S = 3
 _FRESH_S = 60

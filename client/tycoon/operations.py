@@ -16,7 +16,6 @@ from tycoon_core.messages.accounts import MAX_PAGE
 from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.jobs import (
     STATES,
-    BidRequest,
     JobInfo,
     JobQuery,
     JobsQuery,
@@ -27,6 +26,7 @@ from tycoon_core.messages.jobs import (
     TaskInfo,
     TasksQuery,
 )
+from tycoon_core.messages.specs import BidRequest
 from tycoon_core.money import MAX_CREDITS, MICROS
 from tycoon_core.ranges import format_ids
 from tycoon_core.tokens import BROKER

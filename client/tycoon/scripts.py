@@ -4,7 +4,7 @@ import codecs
 import os
 
 from tycoon_core.errors import InvalidInput
-from tycoon_core.messages.jobs import MAX_SCRIPT_BYTES
+from tycoon_core.messages.specs import MAX_SCRIPT_BYTES
 from tycoon_core.text import pack_text, printable
 
 

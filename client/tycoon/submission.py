@@ -13,7 +13,7 @@ from tycoon.requests import make_node
 from tycoon.scripts import read_script
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import Urgency
-from tycoon_core.messages.jobs import BidRequest, JobSpec, Needs, Wants, check_urgency
+from tycoon_core.messages.specs import BidRequest, JobSpec, Needs, Wants, check_urgency
 from tycoon_core.ranges import MAX_PIECES, format_ids
 from tycoon_core.text import OsText, pack_text, printable, text_bytes
 

@@ -2,7 +2,18 @@
 
 from typing import Any, Generic, TypeVar
 
-from tycoon_core.messages import accounts, advice, hosts, invitations, jobs, policy, settlement, teams, usage
+from tycoon_core.messages import (
+    accounts,
+    advice,
+    hosts,
+    invitations,
+    jobs,
+    policy,
+    settlement,
+    specs,
+    teams,
+    usage,
+)
 from tycoon_core.signing import Signed
 
 MSGPACK = "application/msgpack"
@@ -40,10 +51,10 @@ class Route(Generic[Reply]):
 
 HEALTH = Route("GET /v1/health", "Succeeds once the service is ready", None, jobs.Health, public=True)
 
-SUBMIT = Route("POST /v1/jobs", "Submit a job", jobs.JobSpec, jobs.JobInfo, keyed=True)
+SUBMIT = Route("POST /v1/jobs", "Submit a job", specs.JobSpec, jobs.JobInfo, keyed=True)
 JOBS = Route("GET /v1/jobs", "List jobs", jobs.JobsQuery, list[jobs.JobInfo])
 JOB = Route("GET /v1/jobs/{id}", "Show a job, or wait for it", jobs.JobQuery, jobs.JobInfo)
-BID = Route("PUT /v1/jobs/{id}/bid", "Change a job's bid", jobs.BidRequest, jobs.JobInfo)
+BID = Route("PUT /v1/jobs/{id}/bid", "Change a job's bid", specs.BidRequest, jobs.JobInfo)
 CANCEL = Route("POST /v1/jobs/{id}/cancel", "Stop a job; wait for it to see it end", None, jobs.JobInfo)
 RERUN = Route(
     "POST /v1/jobs/{id}/rerun", "Run an array's unsuccessful tasks again", None, jobs.JobInfo, keyed=True
@@ -68,9 +79,9 @@ TEAM_USE = Route("GET /v1/team-use", "What each team's jobs have now", None, lis
 USAGE = Route(
     "GET /v1/usage", "Use and cost by user, team and period", usage.UsageQuery, list[usage.UsageLine]
 )
-QUOTE = Route("GET /v1/quote", "What each urgency would buy now", jobs.Needs, list[advice.QuoteLine])
+QUOTE = Route("GET /v1/quote", "What each urgency would buy now", specs.Needs, list[advice.QuoteLine])
 QUOTE_REQUEST = Route(
-    "POST /v1/quote", "The same, also for a request or a deadline", jobs.Wants, list[advice.QuoteLine]
+    "POST /v1/quote", "The same, also for a request or a deadline", specs.Wants, list[advice.QuoteLine]
 )
 
 ACCOUNTS = Route("GET /v1/accounts", "List accounts (administrators)", None, list[accounts.AccountInfo])

@@ -7,7 +7,8 @@ from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import PEOPLE, Member
 from tycoon_core.messages.hosts import PricePoint, PricesQuery
-from tycoon_core.messages.jobs import BidRequest, JobInfo, JobQuery, Output, OutputPage, OutputQuery
+from tycoon_core.messages.jobs import JobInfo, JobQuery, Output, OutputPage, OutputQuery
+from tycoon_core.messages.specs import BidRequest
 from tycoon_core.service.web import Api, Call
 from tycoon_hostagent import logfile
 from tycoon_hostagent.host_job import HostJob

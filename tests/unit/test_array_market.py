@@ -11,7 +11,7 @@ from tycoon_broker.lines import Lines
 from tycoon_core.errors import Conflict, TooLarge
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange
-from tycoon_core.messages.jobs import BidRequest, JobSpec
+from tycoon_core.messages.specs import BidRequest, JobSpec
 from tycoon_core.money import MICROS
 
 

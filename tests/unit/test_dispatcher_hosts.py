@@ -6,7 +6,7 @@ from lab import Lab
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange
-from tycoon_core.messages.jobs import BidRequest, JobSpec
+from tycoon_core.messages.specs import BidRequest, JobSpec
 from tycoon_core.money import MICROS
 
 

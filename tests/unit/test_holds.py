@@ -11,7 +11,7 @@ from tycoon_broker.preemption import GRACE_S
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages import link
 from tycoon_core.messages.cards import CardState, Stranger
-from tycoon_core.messages.jobs import BidRequest, Needs
+from tycoon_core.messages.specs import BidRequest, Needs
 from tycoon_core.money import HOUR_S, MICROS
 from tycoon_hostagent.holdings import Tally
 

@@ -8,7 +8,7 @@ import pytest
 from tycoon_bank.ledger import TREASURY
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import URGENCIES
-from tycoon_core.messages.jobs import JobSpec
+from tycoon_core.messages.specs import JobSpec
 from tycoon_core.money import HOUR_S, MICROS
 from tycoon_sim.market import gaming, replay
 from tycoon_sim.market.cluster import Cluster

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from lab import GIB, Lab
-from tycoon_core.messages.jobs import BidRequest
+from tycoon_core.messages.specs import BidRequest
 from tycoon_core.money import HOUR_S
 
 

@@ -12,7 +12,7 @@ from tycoon_broker.groups import Group
 from tycoon_core.errors import Forbidden, InvalidInput, TycoonError
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange
-from tycoon_core.messages.jobs import BidRequest
+from tycoon_core.messages.specs import BidRequest
 from tycoon_core.money import MICROS
 
 

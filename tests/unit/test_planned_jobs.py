@@ -10,7 +10,7 @@ from lab import GIB, Lab
 from tycoon import AllOf, Hosts, OneOf
 from tycoon.requests import make_node
 from tycoon_core.errors import InvalidInput
-from tycoon_core.messages.jobs import BidRequest
+from tycoon_core.messages.specs import BidRequest
 from tycoon_core.messages.teams import Amount, Rights, Team
 from tycoon_core.money import HOUR_S
 

@@ -11,7 +11,7 @@ from tycoon_broker import quotes
 from tycoon_core import market
 from tycoon_core.errors import TycoonError
 from tycoon_core.messages import link
-from tycoon_core.messages.jobs import Needs
+from tycoon_core.messages.specs import Needs
 from tycoon_core.messages.teams import Amount, Rights, Team
 from tycoon_core.money import MICROS
 

@@ -9,7 +9,7 @@ import pytest
 
 from tycoon import AllOf, Hosts, InvalidInput, OneOf, read_job
 from tycoon.submission import make_spec, make_wants
-from tycoon_core.messages.jobs import JobSpec
+from tycoon_core.messages.specs import JobSpec
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "job.toml"
 

@@ -12,7 +12,7 @@ import pytest
 
 from tycoon.submission import Options, check_options, make_spec, read_script
 from tycoon_core.errors import InvalidInput
-from tycoon_core.messages.jobs import MAX_SCRIPT_BYTES
+from tycoon_core.messages.specs import MAX_SCRIPT_BYTES
 from tycoon_core.text import text_bytes
 
 SCRIPT = b"#!/bin/sh\necho hi\n"

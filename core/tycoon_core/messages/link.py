@@ -11,7 +11,8 @@ import msgspec
 from tycoon_core.market import Urgency, urgency_rate
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.cards import CardOffer, CardState
-from tycoon_core.messages.jobs import FINISHED, BidRequest, Goal, JobInfo, JobSpec, State
+from tycoon_core.messages.jobs import FINISHED, JobInfo, State
+from tycoon_core.messages.specs import BidRequest, Goal, JobSpec
 from tycoon_core.money import MAX_CREDITS, MICROS, to_credits, to_micros
 from tycoon_core.signing import Signed
 from tycoon_core.text import OsText

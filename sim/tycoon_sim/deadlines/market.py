@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tycoon_core.messages.jobs import JobSpec
+from tycoon_core.messages.specs import JobSpec
 from tycoon_core.requests import Node
 from tycoon_sim import model
 from tycoon_sim.deadlines.workload import Job

@@ -14,8 +14,8 @@ from tycoon_broker.planning.problem import WINDOW
 from tycoon_broker.planning.solving import solve
 from tycoon_broker.records import Records
 from tycoon_broker.roster import Roster
-from tycoon_core.messages.jobs import JobSpec
 from tycoon_core.messages.settlement import Standing
+from tycoon_core.messages.specs import JobSpec
 from tycoon_core.service.store import Store
 from tycoon_sim.market.hosts import CARD_BYTES, MODEL_LABEL
 from tycoon_sim.model import Host, Job

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import Urgency
 from tycoon_core.messages import link
-from tycoon_core.messages.jobs import BidRequest, JobSpec
+from tycoon_core.messages.specs import BidRequest, JobSpec
 from tycoon_core.money import HOUR_S, to_credits
 from tycoon_sim.market.accounts import Account, Bank
 from tycoon_sim.market.broker import Broker, Specs, plan_now

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from tycoon_core.market import BYTES_PER_CORE, CORES_PER_GPU, URGENCIES, Urgency
-from tycoon_core.messages.jobs import JobSpec
+from tycoon_core.messages.specs import JobSpec
 from tycoon_sim.market.cluster import Cluster
 from tycoon_sim.market.hosts import Run
 from tycoon_sim.market.replays import Honest, Report
