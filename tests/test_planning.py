@@ -101,7 +101,7 @@ def test_job_file_runs_a_combination_as_a_gang_with_its_ranks_in_order(lab, tmp_
     )
     done = lab.cli("run", "--file", str(path), "--env", "WORD=flag")
     assert done.stdout.decode() == f"0 slow,{lab.fast} flag\n1 slow,{lab.fast} flag\n"
-    assert b"It cannot use 1m on 1 host (kind=absent)" in done.stderr
+    assert b"it cannot use 1m on 1 host (kind=absent)" in done.stderr
 
 
 def test_follower_of_a_gang_gets_the_output_when_a_single_host_is_chosen_instead(lab):

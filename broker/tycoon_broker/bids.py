@@ -263,8 +263,10 @@ class Bids:
     def steer_request(self, job: LiveJob, now: float) -> bool:
         """A waiting one bids its pace while its plan leaves it slack, and again once it is hopeless."""
         terms, plan = job.record.terms, job.record.plan
-        if not (terms.bid.goal and job.due_at):
+        if not terms.bid.goal:
             return False
+        if not (job.due_at and terms.bid.goal.deadline):
+            return _set_steered(terms, terms.pace_micros / MICROS)
         left_s, least_s = job.due_at - now, min(way.time_s for way in plan.request)
         needs_s = job.course.finish_at - now if job.course else least_s
         is_hopeless = (left_s + (plan.fade_s or 0)) * _HOPE < least_s

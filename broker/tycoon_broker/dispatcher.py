@@ -144,6 +144,8 @@ class Dispatcher:
     def on_bid(self, job: LiveJob, request: BidRequest) -> None:
         terms, now = job.record.terms, self._life.clock()
         _check_goal(request, terms.cpus, job.is_array, now)
+        if request.share is not None and job.id in self._life.requests:
+            raise Conflict(f"Job {job.id} waits for a plan, so it can hold a share only once it runs.")
         job.hurries = False
         if request.budget is not None:
             micros = to_micros(request.budget, "budget")

@@ -71,7 +71,7 @@ class Lifecycle:
         """The jobs that wait for the planner to say where they may queue."""
         self.on_news: Callable[[], None] = lambda: None
         """Called when a new plan may be better than the last."""
-        self._news_at = 0
+        self._news_at = self._courses_at = 0
         self._touched: dict[LiveJob, None] = {}
         self._dependents: defaultdict[int, list[LiveJob]] = defaultdict(list)
 
@@ -114,6 +114,7 @@ class Lifecycle:
                 self.finish(job, endings.outcome(job))
             elif job.record.declined and not (job.attempts or self._has_hosts_left(job)):
                 self.finish(job, endings.declined(job))
+        self._drop_outdated_courses()
         starts = 0
         for job_id, spots, bid_micros in islice(
             self.queue.place(self.bids.next_ask, self.clock()), _PASS_STARTS
@@ -131,6 +132,13 @@ class Lifecycle:
         if self.requests and (changed or self._news_at != self.books.holds_clock):
             self._news_at = self.books.holds_clock
             self.on_news()
+
+    def _drop_outdated_courses(self) -> None:
+        """A course names hosts, not labels, so it lapses when theirs change."""
+        changed, self._courses_at = set(self.books.equipped_since(self._courses_at)), self.books.clock
+        for job in list(self.requests.values()) if changed else ():
+            if job.course and not changed.isdisjoint(job.course.among or ()):
+                self.set_course(job, None)
 
     def set_course(self, job: LiveJob, course: Course | None) -> bool:
         """Whether the job has entered the line, or changed its place there. If so, `schedule` next."""

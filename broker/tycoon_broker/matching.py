@@ -15,6 +15,7 @@ from tycoon_core.selectors import Spread, parse_selector
 from tycoon_core.units import format_cores, format_size
 
 _KEPT_SHAPES = 1024
+NEVER = "No host could ever run this job. "
 
 
 class Shape(NamedTuple):
@@ -135,7 +136,7 @@ def no_host_fits(books: Iterable[HostBook], shape: Shape) -> InvalidInput:
     needs = Counter(misfit.need for failed in failures.values() for misfit in failed)
     tally = "; ".join(f"{count:,} {need}" for need, count in needs.most_common(5))
     return InvalidInput(
-        f"No host could ever run this job. The nearest miss: {nearest.name} {lacks}.",
+        f"{NEVER}The nearest miss: {nearest.name} {lacks}.",
         f"Of {len(failures):,} hosts: {tally}." if len(failures) > 1 else "See `tycoon hosts`.",
         code="no_host_fits",
     )

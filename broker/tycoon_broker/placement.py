@@ -54,6 +54,10 @@ class Queue:
         """Whether a change in running jobs' bids or demands alone could start a job."""
         return any(group.is_outbid_somewhere for group in self._groups.values())
 
+    def look_ahead(self, job_id: int, bid_micros: float) -> None:
+        """Examine the hosts for a job now, so that the next pass need not."""
+        self._group_of[job_id].choose(bid_micros, lambda host: [])
+
     def first_like(self, job_id: int) -> int | None:
         """The job that stands for this one in the line."""
         return next(iter(group.jobs)) if (group := self._group_of.get(job_id)) else None

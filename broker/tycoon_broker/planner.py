@@ -61,7 +61,9 @@ class Planner:
         changes.sort(key=lambda change: change[1].start_at if change[1] else 0)
         entered = 0
         for job, course in changes:
-            if job.id in life.requests and life.set_course(job, course):
+            is_outdated = course and not snapshot.changed_hosts().isdisjoint(course.hosts)
+            if job.id in life.requests and life.set_course(job, None if is_outdated else course):
+                life.queue.look_ahead(job.id, life.bids.ask(job, life.bids.weigh(job)[0]).weight_micros)
                 entered += bool(course and course.start_at == snapshot.now)
                 if entered == _STARTS_AT_ONCE:
                     entered = 0
@@ -87,7 +89,9 @@ class Planner:
         if not start_s or job.id in snapshot.barred:
             among = frozenset(names)
         elif any(map(is_full, names)) and all(first_s.get(name, start_s) >= start_s for name in names):
-            # A host that is as good, and that nobody is planned on, will do if it comes free first.
+            # A host that is as good will do if it comes free first. A job that can be late may
+            # also bid for those that are planned for later ones, since estimates are often wrong.
+            taken = first_s if job.due_at else booked
             alike = self._life.queue.matcher.matches(job.part_shapes(way)[0]).cores if way.nodes == 1 else ()
-            among = frozenset([*names, *(name for name in alike if name not in booked and is_full(name))])
+            among = frozenset([*names, *(name for name in alike if name not in taken and is_full(name))])
         return course._replace(among=among)

@@ -97,7 +97,11 @@ class Cycles:
                 self._woken.clear()
                 began, wait_s = time.monotonic(), float(_IDLE_S)
                 if self._life.requests:
-                    await self._cycle()
+                    try:
+                        await self._cycle()
+                    except Exception:  # A plan is only advice, and plain jobs must not go down with it.
+                        _log.exception("A plan could not be made.")
+                        await asyncio.sleep(_REFRESH_S)
                     wait_s = max(_REFRESH_S, (time.monotonic() - began) / _QUIET_PART)
                 try:
                     await asyncio.wait_for(self._woken.wait(), wait_s)

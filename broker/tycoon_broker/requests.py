@@ -1,6 +1,7 @@
 """A request's alternatives, as the cluster's hosts and the job's team bear on them."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -44,13 +45,13 @@ def check(books: Books, matcher: Matcher, quotas: Quotas, owner: str, wants: Wan
                 _check_hosts(books, matcher, way, [plan.part_shape(owner, way, part) for part in way.parts])
         except InvalidInput as refusal:
             refusals[asked] = refusal
-    notes = [f"{way}: {refusal.detail}" for way, refusal in refusals.items()]
+    notes = [f"{way}: {refusal.detail.removeprefix(matching.NEVER)}" for way, refusal in refusals.items()]
     if len(refusals) == len(listed):
         first = refusals[listed[0]]
         if len(listed) == 1:
             raise first
         raise InvalidInput(
-            f"None of the job's alternatives can be used. {' '.join(notes[:3])}", code=first.code
+            f"None of the job's alternatives can be used. {' '.join(notes[:2])}", code=first.code
         )
     return Checked(team, tuple(kept), notes)
 
@@ -70,7 +71,7 @@ def _check_hosts(books: Books, matcher: Matcher, way: Alternative, shapes: list[
 
 
 def _can_seat(books: Books, way: Alternative, suited: list[list[str]]) -> bool:
-    numbers = {name: at for at, name in enumerate({name for names in suited for name in names})}
+    numbers = {name: at for at, name in enumerate(dict.fromkeys(chain(*suited)))}
     hosts = [problem.Host(name, (0, 0, 0), labels=books.hosts[name].labels) for name in numbers]
     sets = [[numbers[name] for name in names] for names in suited]
     seated = problem.Way(0, 0, (0, 0, 0), tuple(map(planned_part, way.parts, range(len(sets)))), way.same)

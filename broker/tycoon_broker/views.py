@@ -113,7 +113,7 @@ def _why_planned(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
     if job.course:
         return "planned", plan_views.words(job, plan_views.plan_info(life, job, job.course), life.clock())
     if not requests.has_hosts_left(life.books, life.queue.matcher, job, are_open=True):
-        return "no_host", "It waits for enough hosts that suit it to be up."
+        return "no_host", "It waits for enough hosts that suit it to be up and not draining."
     if len(life.requests) > MOST_REQUESTS:
         return "planning", f"Only the {MOST_REQUESTS} requests that bid most are planned at a time."
     return "planning", "It is being planned."

@@ -57,7 +57,11 @@ def add_size(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="give up memory and cards to a higher bid, and start again",
     )
-    add("--time", metavar="DURATION", help="a limit on time at full speed, such as 90m")
+    add(
+        "--time",
+        metavar="DURATION",
+        help="a limit on time at full speed, such as 90m; with a deadline or a request, an estimate",
+    )
     add("--require", action="append", metavar="SELECTOR", help="use only such hosts: 'arch=x86_64,mem>=64G'")
     add("--prefer", action="append", metavar="SELECTOR", help="favour such hosts; weigh it as '50:SELECTOR'")
     add("--tolerate", action="append", metavar="NAME", help="may also use the hosts with this dedication")

@@ -15,6 +15,7 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.market import Urgency
 from tycoon_core.messages.specs import BidRequest, JobSpec, Needs, Wants, check_urgency
 from tycoon_core.ranges import MAX_PIECES, format_ids
+from tycoon_core.selectors import parse_selector
 from tycoon_core.text import OsText, pack_text, printable, text_bytes
 
 Word = str | bytes | os.PathLike[str]
@@ -119,7 +120,7 @@ def make_wants(asked: Asked) -> Wants:
         raise InvalidInput("Give either a request or --on, not both.")
     if on:
         pairs = on.items() if isinstance(on, Mapping) else on
-        request = {"one_of": [{"require": selector, "time": time} for selector, time in pairs]}
+        request = {"one_of": [_alternative(*pair) for pair in pairs]}
     node = None if request is None else make_node(request)
     if (same := asked.get("same")) or (fade is not None and node is None):
         if node and node.same:
@@ -132,6 +133,12 @@ def make_wants(asked: Asked) -> Wants:
         fade_s=None if fade is None else seconds(fade),
         spread=asked.get("spread") or "",
     )
+
+
+def _alternative(selector: str, time: Duration) -> dict[str, object]:
+    """Checked here, since a refusal should not name a place in a tree that its user never wrote."""
+    parse_selector(selector)
+    return {"require": selector, "time": seconds(time)}
 
 
 def _preemptible(answer: object) -> bool:

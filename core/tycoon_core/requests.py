@@ -5,17 +5,18 @@ A request is a tree, and stands for a short list of alternatives. A refusal name
 
 import itertools
 import math
+import re
 from typing import NamedTuple
 
 import msgspec
 
 from tycoon_core.errors import InvalidInput
-from tycoon_core.selectors import parse_selector, parse_spread
+from tycoon_core.selectors import LABEL_WORD, MAX_LABEL_CHARS, parse_selector, parse_spread
 from tycoon_core.units import format_duration
 
 MAX_DEPTH = 8
 MAX_BRANCHES = 64
-"""Of one node, and of the alternatives that a request comes to."""
+"""Of one node, and of the alternatives, and their parts, that a request comes to."""
 MAX_PARTS = 16
 MAX_NODES = 1024
 RANGES = {
@@ -100,7 +101,10 @@ def check_depth(place: str, depth: int) -> None:
 
 def alternatives(request: Node, job: Node) -> list[Alternative]:
     """`job` has the job's own settings, which hold where the request gives none."""
-    return list(dict.fromkeys(draft.way for draft in _expand(request, job, "request", "", 1)))
+    ways = list(dict.fromkeys(draft.way for draft in _expand(request, job, "request", "", 1)))
+    if sum(len(way.parts) for way in ways) > MAX_BRANCHES:
+        raise fault("request", f"its alternatives have more than {MAX_BRANCHES} parts between them.")
+    return ways
 
 
 def _expand(node: Node, above: Node, place: str, same_at: str, depth: int) -> list[_Draft]:
@@ -138,13 +142,13 @@ def _check(node: Node, place: str) -> None:
         ):
             whole = "a whole number " * (key in _WHOLE)
             raise fault(f"{place}.{key}", f"it must be {whole}from {low:,} to {high:,}, not {value!r:.40}.")
-    for key, parse in (("require", parse_selector), ("spread", parse_spread), ("same", parse_spread)):
+    for key, parse in (("require", parse_selector), ("spread", parse_spread)):
         try:
             if text := getattr(node, key):
                 parse(text)
         except InvalidInput as error:
             raise fault(f"{place}.{key}", error.detail, error.hint) from None
-    if "=" in node.same:
+    if node.same and not (len(node.same) <= MAX_LABEL_CHARS and re.fullmatch(LABEL_WORD, node.same)):
         raise fault(f"{place}.same", "it is a label's name alone, such as rack.")
     if node.one_of is not None and node.all_of is not None:
         raise fault(place, "there is both one_of and all_of.", "Put one inside the other.")
@@ -164,7 +168,7 @@ def _leaf(node: Node, place: str) -> Alternative:
         parse_selector(node.require)
     except InvalidInput as error:  # Each was sound alone, but together they pass a limit.
         raise fault(place, error.detail, error.hint) from None
-    same = parse_spread(node.same).key if node.same else ""
+    same = node.same.lower()
     part = Part(node.hosts or 1, node.require, node.spread.strip(), bool(same))
     return Alternative((part,), node.time_s, node.cpus or 1, node.mem_bytes, node.gpus or 0, same)
 

@@ -1,7 +1,9 @@
 """What the broker does with plans: who waits, who starts, and that bids and limits still decide."""
 
 import contextlib
+import itertools
 import random
+import time
 
 import pytest
 from test_holds import check_hosts
@@ -9,7 +11,9 @@ from test_holds import check_hosts
 from lab import GIB, Lab
 from tycoon import AllOf, Hosts, OneOf
 from tycoon.requests import make_node
+from tycoon_broker.planning.solving import solve
 from tycoon_core.errors import InvalidInput
+from tycoon_core.messages.hosts import HostChange
 from tycoon_core.messages.specs import BidRequest
 from tycoon_core.messages.teams import Amount, Rights, Team
 from tycoon_core.money import HOUR_S
@@ -92,7 +96,7 @@ def test_job_with_slack_leaves_the_fast_host_to_one_without(lab):
 def test_without_deadlines_the_higher_bid_goes_first_however_short_the_other_says_it_is(lab):
     holder = block(lab, 1)
     short, long = (
-        ask(lab, Hosts(1, "kind=fast", time=time), bid=bid) for time, bid in [("1m", 50), ("2h", 70)]
+        ask(lab, Hosts(1, "kind=fast", time=run), bid=bid) for run, bid in [("1m", 50), ("2h", 70)]
     )
     lab.plan()
     assert long.course.start_at < short.course.start_at
@@ -235,3 +239,65 @@ def test_every_job_runs_and_nothing_is_oversold_among_requests_and_plain_jobs(se
             break
     assert {job.state for job in jobs} == {"succeeded"}
     assert not lab.life.requests
+
+
+def relabel(lab, host, **labels):
+    lab.roster.on_change(host, HostChange(labels=labels))
+
+
+@pytest.mark.parametrize(("before", "after"), [("r0", None), (None, "r0")])
+@pytest.mark.parametrize("step", range(5))
+def test_label_that_comes_or_goes_while_a_plan_is_made_does_no_harm(before, after, step):
+    racks(lab := Lab(), 1, 3)
+    relabel(lab, "n0", rack=before)
+    job, snapshot = ask(lab, Hosts(2, same="rack", time="1h")), lab.planner.snapshot()
+    for at, _ in enumerate(snapshot.steps([job])):
+        if at == step:
+            relabel(lab, "n0", rack=after)
+    list(lab.planner.apply(snapshot, solve(snapshot.problem, time.monotonic)))
+    lab.plan()
+    assert rack_of(lab, job) == ["r0", "r0"]
+
+
+def test_job_does_not_start_on_a_planned_host_that_has_stopped_suiting_it(lab):
+    holder, job = block(lab, 1), ask(lab)
+    lab.plan()
+    relabel(lab, "fast", kind="broken")
+    lab.end(holder)
+    lab.plan()
+    assert job.record.host == "slow"
+
+
+def test_one_long_request_elsewhere_does_not_freeze_the_order_of_short_ones(lab):
+    holder, _ = block(lab, 1), lab.submit("bob", gpus=1, require="kind=slow")
+    ask(lab, Hosts(1, "kind=slow", time="60d"), bid=100)
+    for bid in (10, 90):
+        job = ask(lab, Hosts(1, "kind=fast", time="1m"), bid=bid)
+        lab.plan()
+    lab.end(holder)
+    assert job.attempts
+
+
+@pytest.mark.parametrize(("bid", "starts"), [(0, True), (1000, False)])
+def test_running_request_keeps_its_cores_only_from_requests_that_do_not_outbid_it(lab, bid, starts):
+    for rate, duration in [(bid, "30d"), (100, "5s")]:
+        job = ask(lab, Hosts(1, "kind=fast", time=duration), gpus=0, cpus=8, bid=rate)
+        lab.plan()
+    assert bool(job.attempts) == starts
+
+
+def test_absurd_progress_report_gives_a_long_wait_and_no_error(lab):
+    holder, job = lab.submit(gpus=1, require="kind=fast"), ask(lab, Hosts(1, "kind=fast", time="1m"))
+    holder.attempts[0].status.estimate_s = float("inf")
+    lab.plan()
+    assert job.course.start_at - lab.now == 10 * 365 * 86400
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations("xyz")))
+def test_parts_that_compete_for_hosts_are_all_seated(order):
+    lab = Lab()
+    for pair in ("xy", "xz", "yz"):
+        lab.connect(pair, labels=dict.fromkeys(pair, "1"))
+    job = ask(lab, AllOf(*(Hosts(1, label) for label in order), time="1m"), gpus=0)
+    lab.plan()
+    assert all(label in job.attempts[rank].host for rank, label in enumerate(order))

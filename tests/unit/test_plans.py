@@ -111,7 +111,7 @@ def check_sound(problem, plan):
             taken[host].append((booking.start_s, booking.finish_s, way.need))
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(300))
 def test_small_plan_is_as_good_as_exhaustive_search(seed):
     rng = random.Random(seed)
     problem = random_problem(rng, rng.randint(2, 4), rng.randint(2, 4), 6)

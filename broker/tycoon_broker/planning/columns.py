@@ -67,7 +67,7 @@ def choices(problem: Problem, empty: Layout, seed: Layout) -> Choices:
     columns = []
     for seat in seats:
         wish, time_s = seat.wish, seat.way.time_s
-        outside = 0 if every_time else problem.worth(wish, latest_s[wish.job] * (1 + ROUNDING))
+        outside = problem.worth(wish, latest_s[wish.job] * (1 + ROUNDING))
         for first in range(bisect_left(times, seat.ready_s - ROUNDING), len(times)):
             finish_s = times[first] + time_s
             if (gain := problem.worth(wish, finish_s) - outside) > 0:

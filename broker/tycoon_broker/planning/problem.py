@@ -98,9 +98,18 @@ class Problem(msgspec.Struct, dict=True):
             worth += (on_time + min(max(slack, 0), 1)) / 2
         return wish.value * worth
 
+    @cached_property
+    def _wishes(self) -> dict[int, Wish]:
+        return {wish.job: wish for wish in self.wishes}
+
     def total(self, bookings: Iterable[Booking]) -> float:
-        wishes = {wish.job: wish for wish in self.wishes}
-        return sum(self.worth(wishes[each.job], each.finish_s) for each in bookings)
+        return math.fsum(self.worth(self._wishes[each.job], each.finish_s) for each in bookings)
+
+    def is_better(self, new: Sequence[Booking], old: Sequence[Booking]) -> bool:
+        """Judged by the jobs whose finish differs, so that one great value does not hide the rest."""
+        same = {(each.job, each.finish_s) for each in new} & {(each.job, each.finish_s) for each in old}
+        gained, lost = (self.total(e for e in each if (e.job, e.finish_s) not in same) for each in (new, old))
+        return gained > lost * (1 + 1e-14)
 
 
 class Plan(msgspec.Struct):

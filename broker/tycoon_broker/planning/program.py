@@ -18,7 +18,7 @@ from tycoon_broker.planning.timelines import ROUNDING, Layout
 
 Floats = NDArray[np.float64]
 _MOST_SIZES = 4
-_GAP = 1e-3
+_GAP = 1e-4
 
 
 def best_columns(choices: Choices, empty: Layout, seed: Layout, limit_s: float) -> list[Column]:

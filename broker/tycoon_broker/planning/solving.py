@@ -9,12 +9,13 @@ from tycoon_broker.planning.problem import Booking, Plan, Problem, Wish
 from tycoon_broker.planning.slowdowns import allow_for_rivals
 from tycoon_broker.planning.timelines import Layout
 
-_BETTER = 1 + 1e-9
+_MOST_PASSED = 16
 
 
 def lay_out(problem: Problem) -> Plan:
     """With no solver: each job in turn takes the soonest finish that is left."""
-    return Plan(_seed(allow_for_rivals(problem)).bookings)
+    problem = allow_for_rivals(problem)
+    return Plan(_complete(problem, Layout(problem)).bookings)
 
 
 def solve(problem: Problem, clock: Callable[[], float]) -> Plan:
@@ -23,7 +24,7 @@ def solve(problem: Problem, clock: Callable[[], float]) -> Plan:
     best, empty = _seed(problem), Layout(problem)
     if not any(empty.soonest(wish, wish.ways, _finish_s(best, wish)) for wish in problem.wishes):
         return Plan(best.bookings)  # No job waits for another.
-    # Only now, so that a broker with no solver, or with no need of one, never loads it.
+    # Only now, so that a broker with no need of the solver never loads it.
     from tycoon_broker.planning.program import best_columns
 
     options, solver_s = choices(problem, empty, best), 0.0
@@ -31,9 +32,39 @@ def solve(problem: Problem, clock: Callable[[], float]) -> Plan:
         before = clock()
         layout = _follow(problem, best_columns(options, empty, best, left_s))
         solver_s = clock() - before
-        if problem.total(layout.bookings) > problem.total(best.bookings) * _BETTER:
+        if problem.is_better(layout.bookings, best.bookings):
             best = layout
+    _promote(problem, best)
     return Plan(best.bookings, solver_s)
+
+
+def _promote(problem: Problem, layout: Layout) -> None:
+    """Put each job before the lower bids on its hosts, where that is worth it.
+
+    The solver overlooks a gain that is tiny beside another job's value, or shorter than its grid.
+    """
+    turns = {wish.job: _turn(wish) for wish in problem.wishes}
+    wishes = {wish.job: wish for wish in sorted(problem.wishes, key=_turn) if wish.job in layout.booked}
+    for job in wishes:
+        own = layout.booked[job][1]
+        passed = [
+            other
+            for other in (wishes if own.start_s else ())
+            if turns[other] > turns[job]
+            and (booking := layout.booked[other][1]).start_s < own.start_s
+            and not set(own.hosts).isdisjoint(booking.hosts)
+        ]
+        if not 0 < len(passed) <= _MOST_PASSED:
+            continue
+        before = [layout.unbook(each) for each in (job, *passed)]
+        for _, booking in before:
+            _book_again(layout, wishes[booking.job], booking)
+        after = [layout.booked[booking.job][1] for _, booking in before]
+        if not problem.is_better(after, [booking for _, booking in before]):
+            for booking in after:
+                layout.unbook(booking.job)
+            for way, booking in before:
+                layout.book(way, booking)
 
 
 def _finish_s(layout: Layout, wish: Wish) -> float:

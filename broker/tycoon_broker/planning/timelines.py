@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from tycoon_broker.planning.problem import Booking, Host, Need, Problem, Way, Wish
 
@@ -51,23 +52,44 @@ class Timeline:
 
 def choose(way: Way, candidates: Sequence[Sequence[int]], hosts: Sequence[Host]) -> tuple[int, ...] | None:
     """Distinct hosts for the parts, in their order. Each part's candidates come best first."""
-    if len(way.parts) > 1:  # A host that fewer parts could use is taken first.
-        wanted = Counter(host for each in candidates for host in each)
-        candidates = [sorted(each, key=wanted.__getitem__) for each in candidates]
-    chosen, taken = [list[int]() for _ in way.parts], set[int]()
-    for at in sorted(range(len(way.parts)), key=lambda at: len(candidates[at]) - way.parts[at].count):
-        part, crowds = way.parts[at], Counter[str]()
-        for host in candidates[at]:
-            value = hosts[host].labels[part.spread] if part.spread else ""
-            if host not in taken and not (part.spread and crowds[value] >= part.most):
-                chosen[at].append(host)
-                crowds[value] += 1
-                if len(chosen[at]) == part.count:
-                    break
-        else:
+    owners: dict[int, int] = {}
+    crowds = Counter[tuple[int, str]]()
+
+    def crowd(at: int, host: int) -> tuple[int, str]:
+        return at, hosts[host].labels[key] if (key := way.parts[at].spread) else ""
+
+    def give(at: int, host: int) -> None:
+        if host in owners:
+            crowds[crowd(owners[host], host)] -= 1
+        owners[host] = at
+        crowds[crowd(at, host)] += 1
+
+    def allowed(at: int) -> Iterator[int]:
+        most = way.parts[at].most or math.inf
+        return (host for host in candidates[at] if crowds[crowd(at, host)] < most)
+
+    def add_one(at: int, asked: set[int]) -> bool:
+        """A free host, or one from another part that can find a replacement."""
+        if (free := next((host for host in allowed(at) if host not in owners), None)) is not None:
+            give(at, free)
+            return True
+        for host in allowed(at):
+            if (other := owners[host]) not in asked:
+                give(at, host)
+                asked.add(other)
+                if add_one(other, asked):
+                    return True
+                give(other, host)
+        return False
+
+    for at, part in enumerate(way.parts):
+        found = 0
+        for host in islice((host for host in allowed(at) if host not in owners), part.count):
+            give(at, host)
+            found += 1
+        if not all(add_one(at, {at}) for _ in range(part.count - found)):
             return None
-        taken.update(chosen[at])
-    return tuple(host for each in chosen for host in each)
+    return tuple(sorted(owners, key=owners.__getitem__))
 
 
 def localities(way: Way, sets: Sequence[list[int]], hosts: Sequence[Host]) -> Iterator[list[list[int]]]:

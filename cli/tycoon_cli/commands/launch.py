@@ -86,7 +86,7 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
         display.note("Without --time, the broker can only guess at the work until the job reports progress.")
     job = client.submit(**options)
     for note in job.first_info.unusable:
-        display.note(f"It cannot use {note}")
+        display.note(f"For now it cannot use {note}")
     return job
 
 
