@@ -80,7 +80,7 @@ def measure(hosts, tasks, groups, scans):
     del lab
     gc.unfreeze()
     lab, _ = build(hosts, tasks, groups)
-    with mock.patch.object(Group, "ranked", scan_every_host):
+    with mock.patch.multiple(Group, ranked=scan_every_host, is_outbid_somewhere=True):
         scan_times, scanned = events(lab, scans)
     assert placements[:scans] == scanned
     assert all(placements)

@@ -18,6 +18,8 @@ EVERYONE = "*"
 _HALF_LIFE_S = 60 * 86400
 _LONGEST_GAP_S = 3 * HOUR_S
 """A clock that jumps must not pass for use."""
+_LEAST_HOURS = 1
+"""A small cluster's first minutes would otherwise set everyone's habits."""
 _URGENCY_DOUBT_H = 2
 _TIME_DOUBT_H = 0.4
 _SIZE_DOUBT_H = 0.1
@@ -112,6 +114,8 @@ class Habits:
         return min(max(factor, 1 / _MOST_FOR_WORK), _MOST_FOR_WORK)
 
     def _of(self, owner: str) -> Habit:
+        if self._by_owner.get(EVERYONE, _NO_HABIT).hours < _LEAST_HOURS:
+            return _NO_HABIT
         habit = self._by_owner.get(owner, _NO_HABIT)
         if habit.hours and self._at - habit.at > HOUR_S:
             habit.fade(self._at)

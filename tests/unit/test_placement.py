@@ -265,5 +265,6 @@ def _random_history(seed):
 def test_remembered_verdicts_place_exactly_as_a_full_scan_does(seed, monkeypatch):
     remembered = _random_history(seed)
     monkeypatch.setattr(Group, "ranked", scan_every_host)
+    monkeypatch.setattr(Group, "is_outbid_somewhere", True)
     assert remembered == _random_history(seed)
     assert len(remembered) > 30
