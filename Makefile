@@ -1,6 +1,8 @@
 # Every target does its own set-up, in .venv. Redis is fetched on first use if it is not on PATH.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests and benchmarks start thousands of processes, each of which would compile the source afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench loadtest clean
 
