@@ -4,15 +4,21 @@ BIN := .venv/bin
 # Tests and benchmarks start thousands of processes, each of which would compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench loadtest clean
+.PHONY: demo test test-measures test-unit lint bench loadtest clean
 
 demo: .venv/installed
 	$(BIN)/tycoon demo
 
-# Most tests spend their time waiting, so they run side by side. Those that measure need the cores to themselves.
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not measures" -n 3 --dist loadfile
+	$(BIN)/pytest -m "not measures" --ignore tests/unit -n 3 --dist loadfile --no-loadscope-reorder
+	$(MAKE) --jobs 2 --output-sync test-measures test-unit
+
+# Tests that measure need the cores to themselves, so the unit tests take only the time that those leave idle.
+test-measures: .venv/installed-dev
 	$(BIN)/pytest -m measures
+
+test-unit: .venv/installed-dev
+	chrt --idle 0 $(BIN)/pytest tests/unit
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

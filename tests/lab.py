@@ -156,7 +156,8 @@ class Lab:
         self.store.sync()
 
     def plan(self):
-        plan_now(self.planner)
+        """With time enough that a busy machine changes nothing."""
+        plan_now(self.planner, limit_s=60)
         self.store.sync()
 
     def view(self, job):

@@ -51,7 +51,7 @@ def random_problem(rng, hosts, wishes, longest):
         )
         for job in range(wishes)
     ]
-    return Problem(machines, sets, jobs)
+    return Problem(machines, sets, jobs, limit_s=60)
 
 
 def is_seated(problem, way, hosts):
@@ -115,7 +115,6 @@ def check_sound(problem, plan):
 def test_small_plan_is_as_good_as_exhaustive_search(seed):
     rng = random.Random(seed)
     problem = random_problem(rng, rng.randint(2, 4), rng.randint(2, 4), 6)
-    problem.limit_s = 60
     plan = solve(problem, time.monotonic)
     check_sound(problem, plan)
     assert problem.total(plan.bookings) == pytest.approx(

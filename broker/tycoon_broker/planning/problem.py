@@ -9,6 +9,7 @@ import msgspec
 Need = tuple[float, float, float]
 """Cores, GiB of memory and cards."""
 WINDOW = 1.0
+LIMIT_S = 1.0
 _HORIZON_RUNS = 10
 
 
@@ -79,7 +80,7 @@ class Problem(msgspec.Struct, dict=True):
     wishes: list[Wish]
     last: list[Booking] = []
     window: float = WINDOW
-    limit_s: float = 1.0
+    limit_s: float = LIMIT_S
 
     @cached_property
     def horizon_s(self) -> float:

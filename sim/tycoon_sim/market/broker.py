@@ -10,7 +10,7 @@ import msgspec
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.planner import Planner
-from tycoon_broker.planning.problem import WINDOW
+from tycoon_broker.planning.problem import LIMIT_S, WINDOW
 from tycoon_broker.planning.solving import solve
 from tycoon_broker.records import Records
 from tycoon_broker.roster import Roster
@@ -36,11 +36,11 @@ class NoStore:
             self._follow_ups.popleft()()
 
 
-def plan_now(planner: Planner, window: float = WINDOW) -> float:
-    """One cycle, in no simulated time and under the real limit. Returns the seconds spent in the solver."""
+def plan_now(planner: Planner, window: float = WINDOW, limit_s: float = LIMIT_S) -> float:
+    """One cycle, in no simulated time. Returns the seconds spent in the solver."""
     snapshot = planner.snapshot()
     deque(snapshot.steps(planner.waiting()), maxlen=0)
-    snapshot.problem.window = window
+    snapshot.problem.window, snapshot.problem.limit_s = window, limit_s
     plan = solve(snapshot.problem, time.monotonic)
     deque(planner.apply(snapshot, plan), maxlen=0)
     return plan.solver_s
