@@ -17,8 +17,11 @@ def plan_info(life: Lifecycle, job: LiveJob, course: Course) -> PlanInfo:
     shape, most = Shape(way.cpus, way.mem_bytes, gpus=way.gpus), terms.bid.rate(terms.pace_micros) / way.nodes
     rent, paying = life.bids.standings.going.of(shape) * shape.holds, 0.0
     for book in filter(None, map(life.books.hosts.get, course.hosts)):
-        fit = prospect(book, most, shape)
-        paying += min(most, rent + fit.price_micros * fit.cores)
+        # A job that waits will not have to outbid those that it waits for.
+        price = (
+            book.price_micros if course.start_at > life.clock() else prospect(book, most, shape).price_micros
+        )
+        paying += min(most, rent + price * way.cpus)
     deadline = terms.bid.goal and terms.bid.goal.deadline
     return PlanInfo(
         alternative=str(way),

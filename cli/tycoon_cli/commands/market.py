@@ -101,5 +101,6 @@ def scheduler(args: argparse.Namespace) -> None:
             "Auctions predicted": f"{counts.examined:,}",
             "Skipped, can never match": f"{counts.skipped_mismatch:,}",
             "Skipped, still blocked": f"{counts.skipped_blocked:,}",
+            "Plans": f"{counts.plans:,}, the last in {counts.plan_s:.2f} s" if counts.plans else None,
         }
     )
