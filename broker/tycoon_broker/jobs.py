@@ -305,6 +305,11 @@ class LiveJob:
         self.allowed_micros -= attempt.allowance_micros or 0
 
 
+def rank_shape(way: Alternative) -> Shape:
+    """The size of each rank, whatever its host."""
+    return Shape(way.cpus, way.mem_bytes, gpus=way.gpus)
+
+
 def ranks(nodes: int) -> str | None:
     return f"0-{nodes - 1}" if nodes > 1 else None
 

@@ -1,8 +1,7 @@
 """A request's plan as users are shown it, for a job and for a quote."""
 
-from tycoon_broker.jobs import Course, LiveJob
+from tycoon_broker.jobs import Course, LiveJob, rank_shape
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.matching import Shape
 from tycoon_broker.prospects import prospect
 from tycoon_core.messages.jobs import PlanInfo
 from tycoon_core.money import HOUR_S, format_credits, to_credits
@@ -14,7 +13,7 @@ _HOSTS_SHOWN = 4
 def plan_info(life: Lifecycle, job: LiveJob, course: Course) -> PlanInfo:
     """The cost is at today's prices: those of cores at its hosts, and the going price of what it holds."""
     terms, way = job.record.terms, job.record.plan.request[course.alternative]
-    shape, most = Shape(way.cpus, way.mem_bytes, gpus=way.gpus), terms.bid.rate(terms.pace_micros) / way.nodes
+    shape, most = rank_shape(way), terms.bid.rate(terms.pace_micros) / way.nodes
     rent, paying = life.bids.standings.going.of(shape) * shape.holds, 0.0
     for book in filter(None, map(life.books.hosts.get, course.hosts)):
         # A job that waits will not have to outbid those that it waits for.

@@ -8,9 +8,8 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 
-from tycoon_broker.jobs import Course, LiveJob
+from tycoon_broker.jobs import Course, LiveJob, rank_shape
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.matching import Shape
 from tycoon_broker.planning.problem import Booking, Host, Plan
 from tycoon_broker.rooms import room_at
 from tycoon_broker.snapshot import Snapshot
@@ -80,7 +79,7 @@ class Planner:
         """
         names = (course := snapshot.course(booking)).hosts
         way, books = job.record.plan.request[booking.alternative], self._life.books.hosts
-        shape, start_s = Shape(way.cpus, way.mem_bytes, gpus=way.gpus), booking.start_s
+        shape, start_s = rank_shape(way), booking.start_s
 
         def is_full(name: str) -> bool:
             return name in books and not room_at(books[name]).has_room(shape)

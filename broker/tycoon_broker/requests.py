@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tycoon_broker import matching
 from tycoon_broker.books import Books
-from tycoon_broker.jobs import LiveJob, Plan
+from tycoon_broker.jobs import LiveJob, Plan, rank_shape
 from tycoon_broker.matching import Matcher, Shape
 from tycoon_broker.planning import problem
 from tycoon_broker.planning.timelines import choose, localities
@@ -38,7 +38,7 @@ def check(books: Books, matcher: Matcher, quotas: Quotas, owner: str, wants: Wan
         try:
             way = replace(asked, mem_bytes=quotas.teams.memory_for(team, asked.mem_bytes))
             quotas.teams.longest_s(team, way.time_s)
-            task = quotas.tallies.task(Shape(way.cpus, way.mem_bytes, gpus=way.gpus))
+            task = quotas.tallies.task(rank_shape(way))
             quotas.check_size(owner, team, NOTHING.plus(task, way.nodes))
             kept.append(way)
             if books.hosts:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tycoon_broker import requests
 from tycoon_broker.books import HostBook, Stake
-from tycoon_broker.jobs import Course, LiveJob
+from tycoon_broker.jobs import Course, LiveJob, rank_shape
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.line import Ask
 from tycoon_broker.matching import Shape
@@ -145,7 +145,7 @@ class Snapshot:
         return claims
 
     def _lost(self, way: Alternative, claims: dict[str, list[Shape]]) -> frozenset[str]:
-        shape, hosts = Shape(way.cpus, way.mem_bytes, gpus=way.gpus), self._life.books.hosts
+        shape, hosts = rank_shape(way), self._life.books.hosts
         if not shape.holds:
             return frozenset()
         return frozenset(
