@@ -267,7 +267,7 @@ class Bids:
             return False
         if not (job.due_at and terms.bid.goal.deadline):
             return _set_steered(terms, terms.pace_micros / MICROS)
-        left_s, least_s = job.due_at - now, min(way.time_s for way in plan.request)
+        left_s, least_s = job.due_at - now, plan.shortest_s
         needs_s = job.course.finish_at - now if job.course else least_s
         is_hopeless = (left_s + (plan.fade_s or 0)) * _HOPE < least_s
         job.hurries = (job.hurries or needs_s >= left_s * outlooks.HURRY_SPEED) and not is_hopeless

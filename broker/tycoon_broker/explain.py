@@ -188,7 +188,7 @@ class _Explainer:
         for ids, what in ((running, "Running there now"), (ahead, "Planned there before it")):
             if ids:
                 self._say(f"{what}: job{'s' * (len(ids) > 1)} {format_ids(ids)}.")
-        least_s = min(way.time_s for way in job.record.plan.request)
+        least_s = job.record.plan.shortest_s
         if info.plan.meets_deadline is False and (job.due_at or 0) < life.clock() + least_s:
             self._say("No bid would meet it, since even its fastest alternative is too slow. It still runs.")
         elif ahead:

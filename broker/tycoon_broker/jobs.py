@@ -55,6 +55,11 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
             size.gpu_mem_bytes,
         )
 
+    @property
+    def shortest_s(self) -> float:
+        """The run time of its fastest alternative."""
+        return min(way.time_s for way in self.request)
+
     def part_shape(self, owner: str, way: Alternative, part: Part) -> Shape:
         require = ",".join(filter(None, (part.require, way.same * part.is_bound)))
         label = parse_spread(part.spread).key if part.spread else ""

@@ -32,10 +32,8 @@ _NEEDS_UNIT = 'Write it in quotes and with a unit, such as "90m" or "24G".'
 
 def read_job(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The arguments for `submit` that a job file stands for: `client.submit(**read_job("job.toml"))`."""
-    from tycoon_core.tables import (
-        known_keys,
-        read_toml,
-    )  # Few commands need them, and they are slow to import.
+    # Few commands need them, and they are slow to import.
+    from tycoon_core.tables import known_keys, read_toml
 
     with open(path, "rb") as file:
         document = read_toml(file, "job", "bad_request")

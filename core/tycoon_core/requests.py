@@ -94,6 +94,10 @@ def fault(place: str, problem: str, hint: str = "") -> InvalidInput:
     return InvalidInput(f"At {place}: {problem}", hint, code="bad_request")
 
 
+def _counted_combination(place: str) -> InvalidInput:
+    return fault(place, "all_of cannot take a number of hosts or a spread.", "Give each part its own.")
+
+
 def check_depth(place: str, depth: int) -> None:
     if depth > MAX_DEPTH:
         raise fault(place, f"a request is nested at most {MAX_DEPTH} deep.")
@@ -130,7 +134,7 @@ def _expand(node: Node, above: Node, place: str, same_at: str, depth: int) -> li
     if node.one_of:
         return list(itertools.chain(*found))
     if above.spread or (above.hosts or 1) > 1:
-        raise fault(place, "all_of cannot take a number of hosts or a spread.", "Give each part its own.")
+        raise _counted_combination(place)
     return [_combine(drafts, place) for drafts in itertools.product(*found)]
 
 
@@ -153,7 +157,7 @@ def _check(node: Node, place: str) -> None:
     if node.one_of is not None and node.all_of is not None:
         raise fault(place, "there is both one_of and all_of.", "Put one inside the other.")
     if node.all_of and (node.hosts or node.spread):
-        raise fault(place, "all_of cannot take a number of hosts or a spread.", "Give each part its own.")
+        raise _counted_combination(place)
     for key, branches in (("one_of", node.one_of), ("all_of", node.all_of)):
         if branches is not None and not 1 <= len(branches) <= MAX_BRANCHES:
             raise fault(

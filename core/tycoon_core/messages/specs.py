@@ -35,6 +35,10 @@ def _check_range(value: float | None, low: float, high: float, what: str) -> Non
         raise InvalidInput(f"{what} must be from {low:,} to {high:,}, not {value!r}.")
 
 
+def _array_with_request() -> InvalidInput:
+    return InvalidInput("An array cannot have a request.", "To favour fast hosts, use --prefer.")
+
+
 def _check_bid(bid: float | None, urgency: str | None) -> None:
     if bid is not None and urgency is not None:
         raise InvalidInput("Give either a bid or an urgency, not both.")
@@ -184,7 +188,7 @@ class Wants(Needs, kw_only=True):
                 raise InvalidInput("Only a job with a request has a value that fades.", "See --on.")
             return
         if self.array is not None:
-            raise InvalidInput("An array cannot have a request.", "To favour fast hosts, use --prefer.")
+            raise _array_with_request()
         if self.gpu_mem_bytes:
             raise InvalidInput("A job that shares a GPU has no run time to plan with.", "Use --gpus.")
         self.alternatives()
@@ -257,7 +261,7 @@ class JobSpec(Wants, kw_only=True):
         _check_range(self.max_failures, 1, MAX_TASKS, "The number of failures to stop at")
         parse_dependencies(self.after)
         if self.request and self.lines is not None:
-            raise InvalidInput("An array cannot have a request.", "To favour fast hosts, use --prefer.")
+            raise _array_with_request()
         if self.request and self.share is not None:
             raise InvalidInput("A job that holds a share of cores has no run time to plan with.")
         if self.nodes > 1 and (self.lines is not None or self.max_failures):
