@@ -29,6 +29,8 @@ class Listener:
         self, sockets: Sequence[socket.socket], credentials: Credentials | None = None, ca: str | None = None
     ) -> None:
         self.ca = ca
+        self.headers: dict[str, str] = {}
+        """Sent with every reply."""
         self._sockets = sockets
         self._context = _server_context(credentials) if credentials else None
         self._greetings: dict[socket.socket, None] = {}

@@ -1,5 +1,6 @@
 """Serves routes over HTTP: who is calling, what they asked, and the reply or refusal, in JSON or msgpack."""
 
+import asyncio
 import hashlib
 import logging
 import re
@@ -27,6 +28,8 @@ from tycoon_core.service.listening import Listener
 log = logging.getLogger(__name__)
 R = TypeVar("R")
 _NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
+_LAST_REPLIES_S = 0.05
+_CLOSE_S = 2
 
 
 class Call(NamedTuple):
@@ -57,6 +60,7 @@ class Api:
         self._authenticate = authenticate
         self._routes: list[routes.Route[Any]] = [routes.HEALTH]
         self._app = web.Application(client_max_size=routes.MAX_BODY_BYTES)
+        self._answering: set[asyncio.Task[Any]] = set()
         health = Health(service, cluster, __version__)
 
         async def answer_health(request: web.Request) -> web.StreamResponse:
@@ -113,6 +117,9 @@ class Api:
         self, method: str, path: str, answer: Callable[[str, web.Request], Awaitable[web.StreamResponse]]
     ) -> None:
         async def guarded(request: web.Request) -> web.StreamResponse:
+            task = asyncio.current_task()
+            assert task
+            self._answering.add(task)
             try:
                 scheme, _, token = request.headers.get("Authorization", "").partition(" ")
                 if scheme.lower() != "bearer":
@@ -128,6 +135,8 @@ class Api:
             except Exception:
                 log.exception("%s %s failed", method, path)
                 return _refusal(TycoonError(f"The {self._service} hit a bug.", "Its log has the traceback."))
+            finally:
+                self._answering.remove(task)
 
         self._app.router.add_route(method, path, guarded)
 
@@ -147,15 +156,27 @@ class Api:
         async def answer_ca(request: web.Request) -> web.StreamResponse:
             return web.Response(text=listener.ca, content_type="application/x-pem-file")
 
+        async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+            response.headers.update(listener.headers)
+
+        self._app.on_response_prepare.append(add_headers)
+        self._app.on_shutdown.append(self._end_calls)
         if listener.ca:
             self._app.router.add_get(routes.CA_PATH, answer_ca)
         self._app.router.add_route("*", "/{rest:.*}", self._no_route)
-        runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=0.05)
+        runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=_CLOSE_S)
         await runner.setup()
         try:
             await listener.serve(runner)
         finally:
             await runner.cleanup()
+
+    async def _end_calls(self, _: web.Application) -> None:
+        """aiohttp fails if a handler ends just as its own wait for it does, so none is left to it."""
+        if self._answering:
+            await asyncio.wait(self._answering, timeout=_LAST_REPLIES_S)
+        for task in self._answering:
+            task.cancel()
 
 
 async def _parse(route: routes.Route[Any], request: web.Request) -> Any:
