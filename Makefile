@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests and benchmarks start thousands of processes, each of which would compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-measures test-unit lint bench loadtest clean
+.PHONY: demo test test-measures test-unit lint bench loadtest faults chaos test-cgroup-v2 clean
 
 demo: .venv/installed
 	$(BIN)/tycoon demo
@@ -33,6 +33,15 @@ bench: .venv/installed
 
 loadtest: .venv/installed-dev
 	$(BIN)/locust -f loadtests/locustfile.py --headless --only-summary -u 50 -r 25 -t 20s
+
+faults: .venv/installed-dev
+	$(BIN)/python loadtests/faults.py --seeds 10000
+
+chaos: .venv/installed-dev
+	$(BIN)/python loadtests/chaos.py --faults 200
+
+test-cgroup-v2: .venv/installed-dev
+	$(BIN)/python tests/qemu/run.py
 
 clean:
 	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

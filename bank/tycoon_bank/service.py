@@ -11,6 +11,7 @@ from tycoon_bank.audit import Auditor
 from tycoon_bank.invitations import Invitation
 from tycoon_bank.team_routes import Teams
 from tycoon_core import permissions, routes, signing, tokens
+from tycoon_core.bounds import Bounds
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
 from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
@@ -29,14 +30,13 @@ class BankConfig(NamedTuple):
 
     cluster: str
     key: signing.Key
-    redis_url: str
     founders: list[Member]
     is_new: bool
     entrance: Entrance
+    bounds: Bounds
 
 
-async def serve(config: BankConfig, listener: Listener, tasks: Supervisor) -> None:
-    store = Store(config.redis_url, config.cluster, tokens.BANK)
+async def serve(config: BankConfig, store: Store, listener: Listener, tasks: Supervisor) -> None:
     stored_format = await store.open(journal.FORMAT, may_be_new=config.is_new)
     snapshot = await journal.read_snapshot(store, config.key.public)
     bank = Bank(config, store, snapshot, await read_invitations(store, config.key.public))

@@ -18,6 +18,7 @@ from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.roster import Roster
 from tycoon_broker.team_routes import TeamRoutes
 from tycoon_core import routes, tokens
+from tycoon_core.bounds import Bounds
 from tycoon_core.service.listening import Listener
 from tycoon_core.service.store import Store
 from tycoon_core.service.tasks import Supervisor
@@ -33,16 +34,15 @@ class BrokerConfig(NamedTuple):
 
     cluster: str
     key: Key
-    redis_url: str
     urls: dict[str, str]
     is_new: bool
+    bounds: Bounds
     ca: str | None = None
     host_timeout_s: float | None = None
 
 
-async def serve(config: BrokerConfig, listener: Listener, tasks: Supervisor) -> None:
+async def serve(config: BrokerConfig, store: Store, listener: Listener, tasks: Supervisor) -> None:
     session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, config.urls, config.ca)
-    store = Store(config.redis_url, config.cluster, tokens.BROKER)
     stored_format = await store.open(FORMAT, may_be_new=config.is_new)
     tasks.start(store.run())
     if stored_format < FORMAT:

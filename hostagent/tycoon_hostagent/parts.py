@@ -13,6 +13,7 @@ import msgspec
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
 from tycoon_core import tokens
+from tycoon_core.bounds import Bounds
 from tycoon_core.files import make_private_folder
 from tycoon_core.messages import link
 from tycoon_core.signing import Key
@@ -42,6 +43,7 @@ class AgentConfig(NamedTuple):
     cores: int | None
     driver: str
     labels: dict[str, str]
+    bounds: Bounds
     ca: str | None = None
     dedicated: str = ""
     allowed: tuple[str, ...] = ()

@@ -41,12 +41,17 @@ def _listener(local: settings.Settings, name: str, sockets: list[socket.socket])
     return Listener(sockets, Credentials(certificate, key), local.ca)
 
 
+def _store(local: settings.Settings, name: str) -> Any:
+    from tycoon_core.service.store import Store
+
+    return Store(local.redis_url or f"unix:///proc/self/cwd/{settings.REDIS_SOCKET}", local.cluster, name)
+
+
 def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coroutine[Any, Any, None]:
     """Each service is imported only by its own process."""
     home = Home(".")
     local = settings.require(home)
     listener = _listener(local, name, sockets)
-    redis_url = local.redis_url or f"unix:///proc/self/cwd/{settings.REDIS_SOCKET}"
     if name == "bank":
         from tycoon_bank import service as bank
         from tycoon_bank.admission import Entrance
@@ -58,7 +63,8 @@ def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coro
         ]
         entrance = Entrance(local.cluster, local.public_urls(), local.authority if local.listen else None)
         return bank.serve(
-            bank.BankConfig(local.cluster, local.key(name), redis_url, founders, local.is_new, entrance),
+            bank.BankConfig(local.cluster, local.key(name), founders, local.is_new, entrance, local.bounds),
+            _store(local, name),
             listener,
             tasks,
         )
@@ -69,12 +75,13 @@ def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coro
             broker.BrokerConfig(
                 local.cluster,
                 local.key(name),
-                redis_url,
                 local.urls(),
                 local.is_new,
+                local.bounds,
                 local.ca,
                 local.host_timeout_s,
             ),
+            _store(local, name),
             listener,
             tasks,
         )
@@ -97,6 +104,7 @@ def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coro
         cores=local.cpus,
         driver=local.driver,
         labels=local.labels,
+        bounds=local.bounds,
         ca=local.ca,
         dedicated=local.dedicated,
         allowed=tuple(local.allowed),

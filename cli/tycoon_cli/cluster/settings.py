@@ -12,6 +12,7 @@ import msgspec
 from tycoon.home import Addresses, Home, Identity
 from tycoon.session import Session
 from tycoon_core import tokens
+from tycoon_core.bounds import Bounds
 from tycoon_core.errors import Conflict, Unavailable
 from tycoon_core.files import Document, read_document, write_document
 from tycoon_core.signing import Key
@@ -67,11 +68,14 @@ class Settings(Document, tag="tycoon.local.v1"):
     mem_bytes: int | None = None
     gpus: str | None = None
     """The cards on sale, as CUDA_VISIBLE_DEVICES names them, or `all`. None until a choice is made."""
+    bounds: Bounds = msgspec.field(default_factory=Bounds)
 
     def needs_later_format(self) -> bool:
         """An older Tycoon would drop the CA's key, sell what was kept back, or start a second head."""
         keeps_back = self.dedicated or self.mem_bytes or self.gpu_mask is not None
-        return bool(self.authority or self.joined or keeps_back or self.host_timeout_s)
+        return bool(
+            self.authority or self.joined or keeps_back or self.host_timeout_s or self.bounds != Bounds()
+        )
 
     @property
     def gpu_mask(self) -> str | None:

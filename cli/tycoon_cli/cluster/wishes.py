@@ -26,9 +26,10 @@ _READ_BY = {
         "allowed",
         "listen",
         "address",
+        "bounds",
     ),
-    "broker": ("host_timeout_s", "listen", "address"),
-    "bank": ("listen", "address"),
+    "broker": ("host_timeout_s", "listen", "address", "bounds"),
+    "bank": ("listen", "address", "bounds"),
 }
 """The settings that each service reads once, when it starts."""
 
@@ -50,6 +51,8 @@ class Wishes(NamedTuple):
     gpus: str | None = None
     visible_gpus: str | None = None
     """The caller's CUDA_VISIBLE_DEVICES, which stands in for `gpus` in a home that has made no choice."""
+    limits: Mapping[str, float] = {}
+    """The fields of `Bounds` that are to change."""
 
     def check(self) -> None:
         if self.port is not None and not 0 <= self.port <= 65536 - len(LISTENERS):
@@ -76,6 +79,7 @@ class Wishes(NamedTuple):
             if name in Settings.__struct_fields__ and value is not None
         }
         local = msgspec.structs.replace(before, **changes)
+        local.bounds = msgspec.structs.replace(before.bounds, **self.limits)
         if local.gpus is None:
             local.gpus = self.visible_gpus
         if local.cpus == len(os.sched_getaffinity(0)):
@@ -92,9 +96,10 @@ class Wishes(NamedTuple):
 
     def _check_for_joined_host(self, local: Settings) -> None:
         assert local.joined
-        if self.redis_url is not None or self.host_timeout_s is not None:
+        if self.redis_url is not None or self.host_timeout_s is not None or "keep_journal_s" in self.limits:
             raise Conflict(
-                f"{local.host} has joined a cluster, and --redis and --host-timeout are for its head.",
+                f"{local.host} has joined a cluster, "
+                "and --redis, --host-timeout and --keep-journal are for its head.",
                 "Run `tycoon up` with them there.",
             )
         if local.joined.credentials and not local.listen:

@@ -16,11 +16,14 @@ from tycoon_cli.cluster import (
     systemd,
 )
 from tycoon_cli.cluster.wishes import Wishes
+from tycoon_core.bounds import Bounds
 from tycoon_core.errors import InvalidInput, Unavailable
 from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.units import format_cores, format_size, parse_duration, parse_size
 
 _LEAST_MEMORY_BYTES = 64 << 20
+_LEAST_LOG_BYTES = 1 << 20
+_PROCESS_CAPS = range(8, (1 << 22) + 1)
 _DRIVERS = ("auto", "cgroup-v2", "cgroup-v1", "duty-cycle")
 
 
@@ -46,6 +49,31 @@ def _memory_to_sell(text: str) -> int:
     if (size := parse_size(text)) < _LEAST_MEMORY_BYTES:
         raise InvalidInput(f"A host sells at least {format_size(_LEAST_MEMORY_BYTES)} of memory.")
     return size
+
+
+def _time_to_keep(text: str) -> float:
+    if text == "forever":
+        return 0
+    if not (seconds := parse_duration(text)):
+        raise InvalidInput("Records must be kept for more than 0s.", "Write it like 90d, or `forever`.")
+    return seconds
+
+
+def _log_cap(text: str) -> int:
+    if text == "none":
+        return 0
+    if (size := parse_size(text)) < _LEAST_LOG_BYTES:
+        raise InvalidInput(f"A log may grow to at least {format_size(_LEAST_LOG_BYTES)}.", "Or write `none`.")
+    return size
+
+
+def _process_cap(text: str) -> int:
+    if text == "none":
+        return 0
+    if not (text.isascii() and text.isdigit() and len(text) < 8 and int(text) in _PROCESS_CAPS):
+        least, most = _PROCESS_CAPS[0], _PROCESS_CAPS[-1]
+        raise InvalidInput(f"--max-processes takes a number from {least} to {most}, or `none`, not {text!r}.")
+    return int(text)
 
 
 def _cards_to_sell(text: str) -> str:
@@ -75,6 +103,26 @@ def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> No
     add("--driver", choices=_DRIVERS, help="how shares are enforced (default: the best here)")
     add("--dedicated", metavar="NAME", help="take only jobs that tolerate NAME; needs --allow")
     add("--allow", metavar="A,B", help="the accounts that may tolerate it, or '*' for any")
+    add(
+        "--keep-records",
+        dest="keep_records_s",
+        type=_time_to_keep,
+        metavar="DURATION",
+        help="keep finished jobs and their logs this long, or `forever` (default: 90d)",
+    )
+    add(
+        "--max-log",
+        dest="max_log_bytes",
+        type=_log_cap,
+        metavar="SIZE",
+        help="the most output that is kept of one attempt, or `none` (default: 4G)",
+    )
+    add(
+        "--max-processes",
+        type=_process_cap,
+        metavar="N",
+        help="the most processes and threads in one attempt, or `none` (default: 8192)",
+    )
 
 
 def host_wishes(args: argparse.Namespace) -> Wishes:
@@ -90,6 +138,11 @@ def host_wishes(args: argparse.Namespace) -> Wishes:
         advertise=args.advertise,
         dedicated=args.dedicated,
         allowed=None if args.allow is None else args.allow.replace(",", " ").split(),
+        limits={
+            name: value
+            for name in Bounds.__struct_fields__
+            if (value := getattr(args, name, None)) is not None
+        },
     )
 
 
@@ -110,6 +163,13 @@ def up_options(parser: argparse.ArgumentParser) -> None:
         type=_host_timeout,
         metavar="DURATION",
         help="give up the jobs of a host that has been silent this long; or `default`",
+    )
+    add(
+        "--keep-journal",
+        dest="keep_journal_s",
+        type=_time_to_keep,
+        metavar="DURATION",
+        help="keep the bank's entries this long, or `forever` (default: 400d)",
     )
 
 
