@@ -240,7 +240,7 @@ def _check_outcome(asked, listing, runs):
 def _check_charge(asked, listing, runs, charged, slack_s):
     if asked.budget_micros is not None and charged > asked.budget_micros:
         yield "over_budget", f"{asked.name} paid {charged} with a budget of {asked.budget_micros}."
-    if asked.bid_micros is not None:
+    if asked.bid_micros is not None and all(run.ended_s is not None for run in runs):
         seconds = _running_s(runs) + slack_s * len(runs)
         if charged > (most := round(asked.bid_micros * seconds / 3600)):
             yield "over_bid", f"{asked.name} paid {charged}, and its bid comes to {most} in {seconds:.1f} s."
@@ -253,6 +253,6 @@ def _running_s(runs):
     """The time in which any of them ran, since all of a job's tasks and attempts share one bid."""
     total_s, until_s = 0.0, float("-inf")
     for run in sorted(runs, key=lambda run: run.started_s):
-        ended_s = max(until_s, float("inf") if run.ended_s is None else run.ended_s)
+        ended_s = max(until_s, run.ended_s)
         total_s, until_s = total_s + ended_s - max(until_s, run.started_s), ended_s
-    return min(total_s, 1e9)
+    return total_s

@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+
 from faults.auditor import Evidence, Listing, Run, Submission, Transfer, audit
 
 
