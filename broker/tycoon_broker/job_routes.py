@@ -2,7 +2,7 @@
 
 import asyncio
 import heapq
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from itertools import islice
 
 from tycoon_broker import explain, views
@@ -41,7 +41,6 @@ class JobRoutes:
         self._roster = roster
         self._dispatcher = dispatcher
         self._outputs = outputs
-        self._rerunning = asyncio.Lock()
 
     def add_to(self, api: Api) -> None:
         api.add(routes.SUBMIT, self._submit, PEOPLE)
@@ -73,14 +72,16 @@ class JobRoutes:
             permissions.check_may_manage(call.caller, job.record.terms, action)
         return job
 
+    async def _awaited(self, ids: Iterable[int]) -> list[LiveJob]:
+        try:
+            return [await self._records.find(job_id) for job_id in ids]
+        except NotFound as missing:
+            why = ", so no job can wait for it." if missing.code == "job_too_old" else " to wait for."
+            raise InvalidInput(missing.detail[:-1] + why, missing.hint, code="bad_dependency") from None
+
     async def _submit(self, call: Call, spec: specs.JobSpec) -> JobInfo:
         lines = None if spec.lines is None else await asyncio.to_thread(Lines, text_bytes(spec.lines))
-        try:
-            awaited = [await self._records.find(job_id) for job_id in parse_dependencies(spec.after)]
-        except NotFound as missing:
-            raise InvalidInput(
-                f"{missing.detail[:-1]} to wait for.", missing.hint, code="bad_dependency"
-            ) from None
+        awaited = await self._awaited(parse_dependencies(spec.after))
         try:
             self._life.quotas.teams.choose(call.caller.name, spec.team)
         except TycoonError:
@@ -134,14 +135,16 @@ class JobRoutes:
         return self._view(call, job)
 
     async def _rerun(self, call: Call, _: None) -> JobInfo:
-        async with self._rerunning:  # Or two copies of one finished job could both come to life.
+        async with (
+            self._records.changing_finished
+        ):  # Or two copies of one finished job could both come to life.
             job = await self._records.find(call.job_id, tasks=True)
             permissions.check_may_spend(call.caller, job.record.terms, "run it again")
             kept, awaited = None, []
             if job.finished:
                 await self._store.commit()
                 kept = await self._records.kept_for_rerun(job.id)
-                awaited = [await self._records.find(job_id) for job_id in job.record.after]
+                awaited = await self._awaited(job.record.after)
             await self._store.once(
                 call.key, b"rerun %d" % job.id, lambda: self._dispatcher.on_rerun(job, kept, awaited), int
             )

@@ -1,5 +1,10 @@
-"""The broker's jobs and hosts in Redis. Only unfinished jobs are also kept in memory."""
+"""The broker's jobs and hosts in Redis. Only unfinished jobs are also kept in memory.
 
+Ids have no gaps, so a job up to `last_id` that has no record has been deleted for its age.
+"""
+
+import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -14,20 +19,27 @@ from tycoon_broker.tasks import ROW
 from tycoon_core.errors import NotFound
 from tycoon_core.messages.link import Offer
 from tycoon_core.service.store import Store
+from tycoon_core.service.sweeping import Sweeper
+from tycoon_core.units import format_duration
 
 T = TypeVar("T")
 FORMAT = 2
 RERUN_DAYS = 30
+ENDED = "ended:*"
+"""Finished jobs, and below those that can be run again, each with the running time at which it ended."""
+RERUNNABLE = "rerunnable"
 _PAGE = 1000
-_EVERYONE = "*"
 _encode = msgspec.msgpack.encode
 _decode_job = msgspec.msgpack.Decoder(JobRecord).decode
 _decode_attempt = msgspec.msgpack.Decoder(Attempt).decode
 
 
 class Records:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, keep_s: float = 0) -> None:
         self.store = store
+        self.sweeper = Sweeper(store, "jobs", keep_s)
+        self.changing_finished = asyncio.Lock()
+        """Held from reading a finished job until it has been run again or deleted."""
         self.live: dict[int, LiveJob] = {}
         self.last_id = 0
         self.offers: dict[str, Offer] = {}
@@ -37,6 +49,9 @@ class Records:
 
     async def load(self) -> None:
         read = self.store.read
+        await self._adopt_lists()
+        latest = await read("ZRANGE", ENDED, -1, -1)
+        await self.sweeper.load(float(await read("ZSCORE", ENDED, latest[0])) if latest else 0)
         self.last_id = int(await read("GET", "last_id") or 0)
         ids = sorted(map(int, await read("SMEMBERS", "unfinished")))
         for start in range(0, len(ids), _PAGE):
@@ -57,6 +72,21 @@ class Records:
         if habits := await read("GET", "habits"):
             self.habits = msgspec.msgpack.decode(habits, type=dict[str, Habit])
         self.offers, self.rules = await self._table("hosts", Offer), await self._table("rules", HostRules)
+
+    async def _adopt_lists(self) -> None:
+        """Format 1 listed finished jobs without stamps. They keep their order, and begin to age now."""
+        while left := await self.store.read("LLEN", "finished:*"):
+            ids = await self.store.read("LRANGE", "finished:*", 0, _PAGE - 1)
+            stamped = defaultdict[str, list[float]](list)
+            for at, record in enumerate(await self._fetch(ids)):
+                for owner in (record.terms.owner, "*"):
+                    stamped[owner] += ((at - left) * 1e-9, record.terms.id)
+            for owner, pairs in stamped.items():
+                self.store.write("ZADD", f"ended:{owner}", *pairs)
+                if owner != "*":
+                    self.store.write("UNLINK", f"finished:{owner}")
+            self.store.write("LTRIM", "finished:*", len(ids), -1)
+            await self.store.commit()
 
     async def _table(self, key: str, kind: type[T]) -> dict[str, T]:
         stored = await self.store.read("HGETALL", key)
@@ -92,9 +122,9 @@ class Records:
 
     def reopen(self, job: LiveJob) -> None:
         self.add(job)
-        self.store.write("DEL", f"rerun:{job.id}")
-        for owner in (job.record.terms.owner, _EVERYONE):
-            self.store.write("LREM", f"finished:{owner}", -1, job.id)
+        self.drop_rerun(job.id)
+        for key in _listings(job.record):
+            self.store.write("ZREM", key, job.id)
 
     def save(self, job: LiveJob) -> None:
         if not job.is_array:
@@ -132,32 +162,70 @@ class Records:
 
     def close(self, job: LiveJob) -> None:
         """Store a job that has just finished."""
+        stamp = self.sweeper.clock.now_s()
         if job.is_array and not job.is_gang and job.record.status.state != "succeeded":
             kept = _encode((job.payload, job.lines.packed if job.lines else None))
-            self.store.write("SET", f"rerun:{job.id}", kept, "EX", RERUN_DAYS * 86400)
+            self.store.write("SET", f"rerun:{job.id}", kept)
+            self.store.write("ZADD", RERUNNABLE, stamp, job.id)
         if job.lines:
             self.store.write("HDEL", "lines", job.id)
         self.drop_payload(job)
         self.save(job)
         self.store.write("SREM", "unfinished", job.id)
-        for owner in (job.record.terms.owner, _EVERYONE):
-            self.store.write("RPUSH", f"finished:{owner}", job.id)
+        for key in _listings(job.record):
+            self.store.write("ZADD", key, stamp, job.id)
         self.store.then(lambda: self._drop(job))
 
     def _drop(self, job: LiveJob) -> None:
         if job.finished:
             self.live.pop(job.id, None)
 
+    def drop_rerun(self, job_id: int) -> None:
+        self.store.write("UNLINK", f"rerun:{job_id}")
+        self.store.write("ZREM", RERUNNABLE, job_id)
+
+    async def delete(self, ids: list[int]) -> None:
+        """Everything about these finished jobs. Hold `changing_finished`."""
+        for record in await self._fetch(ids):
+            job_id = record.terms.id
+            self.store.write("ZREM", _listings(record)[0], job_id)
+            # Redis frees a large array's history in the background.
+            self.store.write("UNLINK", f"history:{job_id}")
+            if record.plan.array or record.plan.request:
+                self.store.write("UNLINK", f"tasks:{job_id}")
+                self.drop_rerun(job_id)
+        self.store.write("HDEL", "jobs", *ids)
+        self.store.write("ZREM", ENDED, *ids)
+
     async def find(self, job_id: int, *, tasks: bool = False) -> LiveJob:
         """Any job. Changing a finished one has no effect, and it has its task table only if asked for."""
         if job := self.live.get(job_id):
             return job
         # A job submitted during the read would come back as a second copy of a live one.
-        if job_id <= self.last_id and (stored := await self.store.read("HGET", "jobs", job_id)):
-            record = _decode_job(stored)
-            job = await self._with_tasks(record) if tasks else LiveJob(record, task_table(record))
-            return self.live.get(job_id, job)
-        raise NotFound(f"There is no job {job_id}.", "`tycoon jobs` lists yours.", code="unknown_job")
+        if not 0 < job_id <= self.last_id:
+            raise NotFound(f"There is no job {job_id}.", "`tycoon jobs` lists yours.", code="unknown_job")
+        if not (stored := await self.store.read("HGET", "jobs", job_id)):
+            raise self._too_old(job_id)
+        record = _decode_job(stored)
+        if tasks and record.plan.array:
+            job = await self._with_tasks(record)
+            await self._check_kept(job_id)
+        else:
+            job = LiveJob(record, task_table(record))
+        return self.live.get(job_id, job)
+
+    async def _check_kept(self, job_id: int) -> None:
+        """After reading part of a job: had it been deleted meanwhile, it would seem never to have run."""
+        if job_id not in self.live and not await self.store.read("HEXISTS", "jobs", job_id):
+            raise self._too_old(job_id)
+
+    def _too_old(self, job_id: int) -> NotFound:
+        keep_s = self.sweeper.keep_s
+        return NotFound(
+            f"Job {job_id} is too old: it has ended, and its record has been deleted.",
+            f"This cluster keeps finished jobs for {format_duration(keep_s)}." if keep_s else "",
+            code="job_too_old",
+        )
 
     async def kept_for_rerun(self, job_id: int) -> tuple[bytes, bytes | None] | None:
         """The payload and the lines of an array that did not succeed."""
@@ -170,15 +238,21 @@ class Records:
         if ended := [(at, number) for (at, number), attempt in found.items() if number and not attempt]:
             await self.store.commit()
             stored = await self.store.read("HMGET", f"history:{job.id}", *(f"{p}.{n}" for p, n in ended))
+            if not all(stored):
+                await self._check_kept(job.id)
             found.update(zip(ended, (data and _decode_attempt(data) for data in stored), strict=True))
         return [found[each] for each in wanted]
 
     async def last_finished(self, owner: str | None, count: int) -> list[LiveJob]:
-        ids = await self.store.read("LRANGE", f"finished:{owner or _EVERYONE}", -count, -1) if count else []
+        ids = await self.store.read("ZRANGE", f"ended:{owner or '*'}", -count, -1) if count else []
         return [LiveJob(record, task_table(record)) for record in (await self._fetch(ids) if ids else [])]
 
     async def _fetch(self, ids: list[int]) -> list[JobRecord]:
-        return [_decode_job(stored) for stored in await self.store.read("HMGET", "jobs", *ids)]
+        return [_decode_job(stored) for stored in await self.store.read("HMGET", "jobs", *ids) if stored]
+
+
+def _listings(record: JobRecord) -> tuple[str, str]:
+    return f"ended:{record.terms.owner}", ENDED
 
 
 def _in_memory(job: LiveJob, position: int, number: int) -> Attempt | None:

@@ -24,6 +24,10 @@ def _day(now: float) -> date:
     return datetime.fromtimestamp(now, UTC).date()
 
 
+def key_of(now: float) -> str:
+    return f"usage:{_day(now)}"
+
+
 def count(store: Store, job: LiveJob, attempt: Attempt, gpus: float, now: float) -> None:
     """Add what is new of an attempt. The caller then stores or closes the attempt."""
     terms, status, (cpu_s, spent_micros, until) = job.record.terms, attempt.status, attempt.counted
@@ -40,7 +44,7 @@ def count(store: Store, job: LiveJob, attempt: Attempt, gpus: float, now: float)
         gib_s,
         status.spent_micros - spent_micros,
     )
-    key = f"usage:{_day(now)}"
+    key = key_of(now)
     for column, amount in zip(_COLUMNS, new, strict=True):
         if amount > 0:
             store.write("HINCRBYFLOAT", key, f"{terms.owner} {terms.team or ''} {column}", amount)

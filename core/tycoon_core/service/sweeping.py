@@ -24,9 +24,12 @@ class Sweeper:
         self.keep_s = keep_s
         self.clock = RunningTime()
 
-    async def load(self) -> None:
-        """Call before stamping anything: a stamp from an unloaded clock would look old at once."""
-        self.clock = RunningTime(float(await self._store.read("GET", self._key) or 0))
+    async def load(self, latest_stamp_s: float = 0) -> None:
+        """Call before stamping anything: a stamp from an unloaded clock would look old at once.
+
+        Give the latest stamp if stamps must stay in order over a crash.
+        """
+        self.clock = RunningTime(max(float(await self._store.read("GET", self._key) or 0), latest_stamp_s))
 
     async def run(self, drop: Callable[[float], Awaitable[bool]]) -> None:
         """`drop` deletes a small batch of what is stamped up to a cutoff, and says whether more is due."""
