@@ -6,31 +6,36 @@ import msgspec
 
 from tycoon_bank.journal import Snapshot, chain
 from tycoon_bank.ledger import MINT, TREASURY, held_book
-from tycoon_bank.records import Entry
-from tycoon_core.messages.accounts import PEOPLE, AuditReport, Member
+from tycoon_bank.records import Checkpoint, Entry
+from tycoon_core.errors import Conflict
+from tycoon_core.messages.accounts import PEOPLE, AuditReport
 from tycoon_core.money import to_credits
 
 _MAX_PROBLEMS = 20
+_NOT_SIGNED = "The journal is not the one that the bank signed: an entry was changed, added or removed."
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 class Auditor:
-    def __init__(self) -> None:
-        self._books: Counter[str] = Counter()
-        self._vouchers: Counter[str] = Counter()
-        self._terms: dict[str, tuple[Member, int, int, str]] = {}
-        self._charter = "0"
-        self._entries = 0
-        self._digest = b""
+    def __init__(self, start: Checkpoint | None = None) -> None:
+        """Replay the entries that follow `start`, or else all."""
+        self._start = start = start or Checkpoint()
+        self._books = Counter({book: int(micros) for book, micros in start.books.items()})
+        self._vouchers = Counter(start.vouchers)
+        self._terms = dict(start.terms)
+        self._charter, self._at = start.charter, start.at
+        self._entries, self._digest = start.entry, start.digest
         self._problems: list[str] = []
 
     def replay(self, data: bytes) -> None:
         self._entries += 1
         self._digest = chain(self._digest, data)
         try:
-            entry = msgspec.msgpack.decode(data, type=Entry)
-        except ValueError:
+            entry = decode_entry(data)
+        except (ValueError, RecursionError):
             self._fault(f"Entry {self._entries} is unreadable.")
             return
+        self._at = entry.at
         if sum(micros for _, micros in entry.postings):
             self._fault(f"Entry {self._entries} does not balance.")
         for book, micros in entry.postings:
@@ -53,14 +58,22 @@ class Auditor:
         if not self._vouchers[voucher]:
             del self._vouchers[voucher]
 
+    def checkpoint(self, entry: int, digest: bytes) -> Checkpoint:
+        """Of what has been replayed, which must be faultless and end where the bank signed that it did."""
+        if (entry, digest) != (self._entries, self._digest):
+            self._fault(_NOT_SIGNED)
+        if self._problems:
+            raise Conflict(self._problems[0], "See `tycoon audit`.", code="damaged_books")
+        books = {book: str(micros) for book, micros in self._books.items() if micros}
+        vouchers, terms = dict(self._vouchers), dict(self._terms)
+        return Checkpoint(entry, digest, self._at, books, vouchers, terms, self._charter)
+
     def report(self, stored: Snapshot, acknowledged: int) -> AuditReport:
         """`acknowledged` is how many entries the bank knows it had written before the snapshot."""
         for problem in stored.damage:
             self._fault(problem)
         if stored.head and (stored.head.entry, stored.head.digest) != (self._entries, self._digest):
-            self._fault(
-                "The journal is not the one that the bank signed: an entry was changed, added or removed."
-            )
+            self._fault(_NOT_SIGNED)
         if self._entries < acknowledged:
             self._fault(f"The journal has {self._entries} entries, but the bank has written {acknowledged}.")
         if self._charter != str(stored.charter.serial):
@@ -90,6 +103,9 @@ class Auditor:
             held=to_credits(sum(self._books[held_book(name)] for name in people)),
             treasury=to_credits(self._books[TREASURY]),
             problems=self._problems,
+            replayed=self._entries - self._start.entry,
+            checkpoint=self._start.entry,
+            checkpoint_at=self._start.at,
         )
 
     def _fault(self, problem: str) -> None:

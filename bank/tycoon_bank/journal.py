@@ -2,6 +2,7 @@
 
 Nobody without the bank's key can alter, drop or add an entry and still pass the audit. The policy is
 signed too, and the head names it, so it can be neither changed, removed nor put back to an older one.
+Old entries give way to a signed checkpoint, from which the chain goes on: see `tycoon_bank.pruning`.
 """
 
 import hashlib
@@ -11,10 +12,10 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from tycoon_bank import statements
 from tycoon_bank.ledger import Ledger
-from tycoon_bank.records import Account, Hold
+from tycoon_bank.records import Account, Checkpoint, Hold
 from tycoon_bank.rights import Groups
+from tycoon_bank.statements import Statements
 from tycoon_core.errors import Conflict, Forbidden
 from tycoon_core.messages.policy import Policy
 from tycoon_core.messages.settlement import Receipt
@@ -22,12 +23,14 @@ from tycoon_core.service.store import Store
 from tycoon_core.signing import Key, Signable, Signed, verify
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Signable)
 FORMAT = 2
-"""Format 1 had no policy, owners or closed accounts, and reads as this one as it is."""
+"""Format 1 had no policy, owners, closed accounts or checkpoint, and reads as this one as it is."""
 _PAGE = 500
 _SNAPSHOT = """
 return {redis.call('HGETALL', KEYS[1]), redis.call('HGETALL', KEYS[2]), redis.call('HGETALL', KEYS[3]),
-        redis.call('GET', KEYS[4]) or '', redis.call('LLEN', KEYS[5]), redis.call('GET', KEYS[6]) or ''}
+        redis.call('GET', KEYS[4]) or '', redis.call('LLEN', KEYS[5]), redis.call('GET', KEYS[6]) or '',
+        redis.call('GET', KEYS[7]) or ''}
 """
 _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.decode
@@ -48,22 +51,36 @@ class Charter(Signable, frozen=True, tag="tycoon.charter.v1"):
 
 
 class Snapshot(NamedTuple):
-    """What Redis held at one instant. Whatever cannot be trusted is left out, and named in `damage`."""
+    """What Redis held at one instant. Whatever cannot be trusted is left out, and named in `damage`.
+
+    `length` counts the entries that follow the checkpoint.
+    """
 
     ledger: Ledger
     head: Receipt | None
     length: int
     damage: list[str]
     charter: Charter
+    checkpoint: Checkpoint = Checkpoint()
 
 
 def chain(previous_digest: bytes, entry: bytes) -> bytes:
     return hashlib.sha256(previous_digest + entry).digest()
 
 
+def unseal(stored: bytes, kind: type[S], bank_key: bytes) -> S | None:
+    """None if the bank has not signed it."""
+    try:
+        return verify(_decode(stored, type=Signed), kind, bank_key)
+    except (ValueError, RecursionError, Forbidden):
+        return None
+
+
 async def read_snapshot(store: Store, bank_key: bytes) -> Snapshot:
-    keys = ["accounts", "books", "holds", "head", "journal", "charter"]
-    accounts, books, holds, signed_head, length, signed_charter = await store.read_script(_SNAPSHOT, keys)
+    keys = ["accounts", "books", "holds", "head", "journal", "charter", "checkpoint"]
+    accounts, books, holds, signed_head, length, signed_charter, signed_checkpoint = await store.read_script(
+        _SNAPSHOT, keys
+    )
     damage = []
 
     def parse(what: str, flat: list[bytes], read: Callable[[bytes], T]) -> dict[str, T]:
@@ -80,21 +97,18 @@ async def read_snapshot(store: Store, bank_key: bytes) -> Snapshot:
         parse("balance", books, int),
         parse("voucher", holds, partial(_decode, type=Hold)),
     )
-    head = None
-    if signed_head or length or accounts:
-        try:
-            head = verify(_decode(signed_head, type=Signed), Receipt, bank_key)
-        except (ValueError, Forbidden):
-            damage.append("The journal's head is not signed by the bank.")
-    charter = Charter()
-    try:
-        if signed_charter:
-            charter = verify(_decode(signed_charter, type=Signed), Charter, bank_key)
-        if head and head.charter != charter.serial:
-            damage.append("The stored teams and currency are not the latest that the bank signed.")
-    except (ValueError, Forbidden):
+    head = unseal(signed_head, Receipt, bank_key)
+    if not head and (signed_head or length or accounts or signed_checkpoint):
+        damage.append("The journal's head is not signed by the bank.")
+    charter = unseal(signed_charter, Charter, bank_key) if signed_charter else Charter()
+    if not charter:
         damage.append("The stored teams and currency are not signed by the bank.")
-    return Snapshot(ledger, head, length, damage, charter)
+    elif head and head.charter != charter.serial:
+        damage.append("The stored teams and currency are not the latest that the bank signed.")
+    checkpoint = unseal(signed_checkpoint, Checkpoint, bank_key) if signed_checkpoint else Checkpoint()
+    if not checkpoint:
+        damage.append("The journal's checkpoint is not signed by the bank.")
+    return Snapshot(ledger, head, length, damage, charter or Charter(), checkpoint or Checkpoint())
 
 
 async def read_entries(store: Store, length: int) -> AsyncIterator[list[bytes]]:
@@ -108,10 +122,11 @@ class Journal:
             raise Conflict(snapshot.damage[0], "Restore Redis's data from a backup.", code="damaged_books")
         self.ledger = snapshot.ledger
         self.charter = snapshot.charter
+        self.statements = Statements(store)
         self._store = store
         self._key = key
         head = snapshot.head
-        self.length, self._digest = (head.entry, head.digest) if head else (0, b"")
+        self.length, self.digest = (head.entry, head.digest) if head else (0, b"")
 
     def record_charter(self, charter: Charter, now: float) -> None:
         """Call `record` before the next await."""
@@ -139,11 +154,11 @@ class Journal:
         receipts = {}
         for entry in entries:
             data = _encode(entry)
-            self.length, self._digest = self.length + 1, chain(self._digest, data)
+            self.length, self.digest = self.length + 1, chain(self.digest, data)
             store.write("RPUSH", "journal", data)
-            statements.record(store, self.length, entry)
+            self.statements.record(self.length, entry)
             receipts[entry.kind] = receipts[""] = Receipt(
-                self.length, self._digest, entry.kind, entry.reference, entry.postings, self.charter.serial
+                self.length, self.digest, entry.kind, entry.reference, entry.postings, self.charter.serial
             )
             if entry.kind in ("voucher", "claim", "expiry"):
                 if hold := ledger.holds.get(entry.reference):

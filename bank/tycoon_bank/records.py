@@ -6,6 +6,7 @@ import msgspec
 
 from tycoon_core.messages.accounts import PEOPLE, Member
 from tycoon_core.messages.settlement import Postings, Voucher
+from tycoon_core.signing import Signable
 
 
 class Account(msgspec.Struct):
@@ -70,3 +71,18 @@ class Entry(msgspec.Struct, omit_defaults=True):
     charged_micros: dict[int, int] = {}
     terms: tuple[Member, int, int] | None = None
     payee: str = ""
+
+
+class Checkpoint(Signable, frozen=True, tag="tycoon.checkpoint.v1"):
+    """All that an audit learns from the journal up to `entry`, which was made `at`.
+
+    `books` are in decimal, since what the mint has ever issued need not fit in 64 bits.
+    """
+
+    entry: int = 0
+    digest: bytes = b""
+    at: float | None = None
+    books: dict[str, str] = msgspec.field(default_factory=dict)
+    vouchers: dict[str, int] = msgspec.field(default_factory=dict)
+    terms: dict[str, tuple[Member, int, int, str]] = msgspec.field(default_factory=dict)
+    charter: str = "0"

@@ -5,10 +5,10 @@ import secrets
 import time
 from typing import NamedTuple
 
-from tycoon_bank import journal, statements
+from tycoon_bank import journal
 from tycoon_bank.admission import Admission, Entrance, read_invitations
-from tycoon_bank.audit import Auditor
 from tycoon_bank.invitations import Invitation
+from tycoon_bank.pruning import Pruner
 from tycoon_bank.team_routes import Teams
 from tycoon_core import permissions, routes, signing, tokens
 from tycoon_core.bounds import Bounds
@@ -42,7 +42,9 @@ async def serve(config: BankConfig, store: Store, listener: Listener, tasks: Sup
     bank = Bank(config, store, snapshot, await read_invitations(store, config.key.public))
     if stored_format < journal.FORMAT:
         store.write("SET", "format", journal.FORMAT)
+    await bank.pruner.load()
     tasks.start(store.run())
+    tasks.start(bank.pruner.run())
     tasks.start(bank.expire_vouchers())
     tasks.start(bank.teams.keep_lending())
     tasks.start(bank.teams.follow_groups())
@@ -60,7 +62,7 @@ class Bank:
         self._journal = journal.Journal(store, config.key, snapshot)
         self._directory_version = self._journal.length
         self._directory_changes = Changes()
-        self._auditing = asyncio.Lock()
+        self.pruner = Pruner(store, config.key, self._journal, config.bounds.keep_journal_s)
         self.teams = Teams(store, self._journal, self._publish)
         self._economy = self.teams.economy
         founders = {member.name for member in config.founders}
@@ -180,11 +182,8 @@ class Bank:
         return ownership
 
     async def _statement(self, call: Call, query: accounts.StatementQuery) -> accounts.Statement:
-        name = self._visible_account(call)
-        self._store.check_writable()
-        self._ledger.pay_income(name, time.time())
-        self._journal.save()
-        return await statements.read(self._store, await self._account(call, None), query.limit)
+        info = await self._account(call, None)
+        return await self._journal.statements.read(self._ledger, info, query.limit, time.time())
 
     async def _transfer(self, call: Call, request: accounts.TransferRequest) -> accounts.TransferInfo:
         sender, micros, key = call.caller.name, to_micros(request.credits, "amount"), call.key
@@ -200,14 +199,7 @@ class Bank:
         return await self._store.once(key, digest(request), decide, accounts.TransferInfo)
 
     async def _audit(self, call: Call, _: None) -> accounts.AuditReport:
-        async with self._auditing:
-            acknowledged = self._journal.length
-            await self._store.commit()
-            snapshot, auditor = await journal.read_snapshot(self._store, self._config.key.public), Auditor()
-            async for page in journal.read_entries(self._store, snapshot.length):
-                for entry in page:
-                    auditor.replay(entry)
-            return auditor.report(snapshot, acknowledged)
+        return await self.pruner.audit()
 
     async def _directory(self, call: Call, query: DirectoryQuery) -> Directory:
         await self._directory_changes.until(lambda: self._directory_version != query.version, query.wait_s)

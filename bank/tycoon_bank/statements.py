@@ -1,19 +1,23 @@
 """Statements: an index of the journal with one line for each job, transfer and day of income or earnings.
 
-Reading one costs the lines shown, however long the account's history is.
+Reading one costs the lines shown, however long the account's history is, and writes nothing. A line is kept
+as long as the entry of its latest movement.
 """
+
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from tycoon_bank.ledger import TREASURY, held_book
-from tycoon_bank.records import Entry
+from tycoon_bank.ledger import TREASURY, Ledger, held_book
+from tycoon_bank.records import Account, Entry
+from tycoon_core.bounds import DAY_S
 from tycoon_core.messages.accounts import AccountInfo, Statement, StatementLine
 from tycoon_core.money import to_credits
 from tycoon_core.service.store import Store
 
-_DAY_S = 86400
 _Label = tuple[str, int, str, str]
 """A line's kind, its number (the job, the day or the journal entry), the other party and the memo."""
+_encode = msgspec.msgpack.encode
 
 # One script, so that the lines and the balance are of the same instant.
 _READ = """
@@ -22,44 +26,94 @@ local rows = {}
 for i = 1, #latest, 2 do
   rows[#rows + 1] = {latest[i], latest[i + 1], redis.call('HGET', KEYS[2], latest[i])}
 end
-return {redis.call('HGET', KEYS[3], ARGV[2]) or '0', redis.call('HGET', KEYS[3], ARGV[3]) or '0', rows}
+return {redis.call('HGET', KEYS[3], ARGV[2]) or '0', redis.call('HGET', KEYS[3], ARGV[3]) or '0',
+        redis.call('HGET', KEYS[4], ARGV[2]), redis.call('HGET', KEYS[2], ARGV[4]) or '0', rows}
+"""
+_LATEST_MOVEMENTS = """
+local times = {}
+for i, key in ipairs(KEYS) do times[i] = redis.call('ZSCORE', key, ARGV[i]) or '' end
+return times
 """
 
 
-def record(store: Store, number: int, entry: Entry) -> None:
-    def add(account: str, label: _Label, micros: int) -> None:
-        line = msgspec.msgpack.encode(label)
-        store.write("HINCRBY", f"lines:{account}", line, micros)
-        store.write("ZADD", f"statement:{account}", entry.at, line)
+def _income(at: float) -> _Label:
+    return "income", int(at // DAY_S), "", ""
 
-    postings, day = dict(entry.postings), int(entry.at // _DAY_S)
+
+def _movements(number: int, entry: Entry) -> Iterator[tuple[str, _Label, int]]:
+    """The account, the line and the micro-credits of each."""
+    postings = dict(entry.postings)
     moved = postings.get(entry.account, 0)
     if entry.kind in ("opening", "rebalance") and moved:
-        add(entry.account, (entry.kind, number, "", ""), moved)
+        yield entry.account, (entry.kind, number, "", ""), moved
     elif entry.kind == "income":
-        add(entry.account, ("income", day, "", ""), moved)
+        yield entry.account, _income(entry.at), moved
     elif entry.kind == "closing" and entry.other == TREASURY:
-        add(entry.account, ("closing", number, "", ""), moved)
+        yield entry.account, ("closing", number, "", ""), moved
     elif entry.kind in ("transfer", "closing"):
-        add(entry.account, (entry.kind, number, entry.other, entry.memo), moved)
-        add(entry.other, (entry.kind, number, entry.account, entry.memo), -moved)
+        yield entry.account, (entry.kind, number, entry.other, entry.memo), moved
+        yield entry.other, (entry.kind, number, entry.account, entry.memo), -moved
     elif entry.kind == "claim" and entry.payee:
-        add(entry.payee, ("earnings", day, entry.other, ""), postings[entry.payee])
+        yield entry.payee, ("earnings", int(entry.at // DAY_S), entry.other, ""), postings[entry.payee]
     for job, micros in entry.charged_micros.items():
-        add(entry.account, ("job", job, entry.other, ""), -micros)
+        yield entry.account, ("job", job, entry.other, ""), -micros
 
 
-async def read(store: Store, account: AccountInfo, limit: int) -> Statement:
-    """Call with the account's income paid up and committed."""
-    name = account.name
-    keys = [f"statement:{name}", f"lines:{name}", "books"]
-    available, held, rows = await store.read_script(_READ, keys, limit, name, held_book(name))
-    lines, earlier_micros = [], int(available) + int(held)
-    for line, at, micros in rows:
-        kind, number, other, memo = msgspec.msgpack.decode(line)
-        earlier_micros -= int(micros)
-        job = number if kind == "job" else None
-        lines.append(StatementLine(float(at), kind, to_credits(int(micros)), job, other, memo))
-    account.available, account.held = to_credits(int(available)), to_credits(int(held))
-    account.balance = to_credits(int(available) + int(held))
-    return Statement(account, to_credits(earlier_micros), lines)
+class Statements:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._moved: set[tuple[str, bytes]] | None = None
+        """The lines that have moved since `prune` began to read."""
+
+    def record(self, number: int, entry: Entry) -> None:
+        for account, label, micros in _movements(number, entry):
+            line = _encode(label)
+            self._store.write("HINCRBY", f"lines:{account}", line, micros)
+            self._store.write("ZADD", f"statement:{account}", entry.at, line)
+            if self._moved is not None:
+                self._moved.add((account, line))
+
+    async def prune(self, entries: Iterable[tuple[int, Entry]]) -> None:
+        """Delete the lines whose latest movement is among these. One call at a time; a repeat is harmless.
+
+        Times are only matched, never ordered, so a clock that has jumped makes no line seem old.
+        """
+        times = {
+            (account, _encode(label)): entry.at
+            for number, entry in entries
+            for account, label, _ in _movements(number, entry)
+        }
+        self._moved = moved = set[tuple[str, bytes]]()
+        try:
+            await self._store.commit()
+            keys, lines = [f"statement:{account}" for account, _ in times], [line for _, line in times]
+            stored = await self._store.read_script(_LATEST_MOVEMENTS, keys, *lines)
+        finally:
+            self._moved = None
+        for ((account, line), at), latest in zip(times.items(), stored, strict=True):
+            if latest and float(latest) == at and (account, line) not in moved:
+                self._store.write("HDEL", f"lines:{account}", line)
+                self._store.write("ZREM", f"statement:{account}", line)
+
+    async def read(self, ledger: Ledger, account: AccountInfo, limit: int, now: float) -> Statement:
+        """Call with the account committed. Income that is due shows as today's, before it has an entry."""
+        name, today = account.name, _encode(_income(now))
+        keys = [f"statement:{name}", f"lines:{name}", "books", "accounts"]
+        available, held, terms, paid_today, rows = await self._store.read_script(
+            _READ, keys, limit, name, held_book(name), today
+        )
+        books = {name: int(available), held_book(name): int(held)}
+        then = Ledger({name: msgspec.msgpack.decode(terms, type=Account)}, books, {})
+        then.currency, then.parts = ledger.currency, ledger.parts
+        standing = then.standing(name, now)
+        if due := standing.available_micros - books[name]:
+            rows = [*(row for row in rows if row[0] != today), (today, now, int(paid_today) + due)][-limit:]
+        lines, earlier_micros = [], standing.balance_micros
+        for line, at, micros in rows:
+            kind, number, other, memo = msgspec.msgpack.decode(line)
+            earlier_micros -= int(micros)
+            job = number if kind == "job" else None
+            lines.append(StatementLine(float(at), kind, to_credits(int(micros)), job, other, memo))
+        account.available, account.held = to_credits(standing.available_micros), to_credits(int(held))
+        account.balance = to_credits(standing.balance_micros)
+        return Statement(account, to_credits(earlier_micros), lines)

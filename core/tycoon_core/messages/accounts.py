@@ -203,7 +203,11 @@ class Statement(msgspec.Struct):
 
 
 class AuditReport(msgspec.Struct):
-    """The books, recomputed from the journal. They are right if `problems` is empty."""
+    """The books, recomputed from the journal. They are right if `problems` is empty.
+
+    Of the `entries` ever made, the last `replayed` were read. A signed checkpoint stands for those up to
+    number `checkpoint`, which was made at `checkpoint_at`.
+    """
 
     ok: bool
     entries: int
@@ -213,3 +217,6 @@ class AuditReport(msgspec.Struct):
     held: float
     treasury: float
     problems: list[str]
+    replayed: int = 0
+    checkpoint: int = 0
+    checkpoint_at: float | None = None

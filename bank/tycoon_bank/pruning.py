@@ -1,0 +1,105 @@
+"""Replaces the journal's old entries with a signed checkpoint, and audits from there.
+
+Now and then the bank signs a mark: the journal's length and digest, with its running time. Once a mark is old
+enough, the entries up to it are replayed. Only if they are faultless and end in its digest does the bank sign
+what they add up to, so it never vouches for what someone else wrote. The checkpoint is stored and the entries
+are deleted in one batch of writes.
+"""
+
+import asyncio
+import logging
+import math
+
+import msgspec
+
+from tycoon_bank.audit import Auditor, decode_entry
+from tycoon_bank.journal import Journal, read_entries, read_snapshot, unseal
+from tycoon_bank.records import Checkpoint
+from tycoon_core.errors import Conflict
+from tycoon_core.messages.accounts import AuditReport
+from tycoon_core.money import HOUR_S
+from tycoon_core.service.store import Store
+from tycoon_core.service.sweeping import Sweeper
+from tycoon_core.signing import Key, Signable
+
+log = logging.getLogger(__name__)
+_encode = msgspec.msgpack.encode
+
+
+class Mark(Signable, frozen=True, tag="tycoon.mark.v1"):
+    entry: int
+    digest: bytes
+    running_s: float
+
+
+class Pruner:
+    def __init__(self, store: Store, key: Key, journal: Journal, keep_s: float) -> None:
+        self._store, self._key, self._journal = store, key, journal
+        self.sweeper = Sweeper(store, "journal", keep_s)
+        self._mark_every_s = min(keep_s / 20 or HOUR_S, HOUR_S)
+        self._latest = Mark(0, b"", -math.inf)
+        self._retry_s = 0.0
+        self._in_place = asyncio.Lock()
+        """While it is held, the stored entries keep their places."""
+
+    async def load(self) -> None:
+        await self.sweeper.load()
+        stored = await self._store.read("LINDEX", "marks", -1)
+        self._latest = unseal(stored or b"", Mark, self._key.public) or self._latest
+
+    async def run(self) -> None:
+        await self.sweeper.run(self.drop)
+
+    async def audit(self) -> AuditReport:
+        async with self._in_place:
+            acknowledged = self._journal.length
+            await self._store.commit()
+            snapshot = await read_snapshot(self._store, self._key.public)
+            return (await self._replay(snapshot.checkpoint, snapshot.length)).report(snapshot, acknowledged)
+
+    async def drop(self, cutoff_s: float) -> bool:
+        """Mark the journal's end if that is due, and prune up to the first mark if that is old enough."""
+        journal, store, now_s = self._journal, self._store, self.sweeper.clock.now_s()
+        if journal.length > self._latest.entry and now_s - self._latest.running_s >= self._mark_every_s:
+            self._latest = Mark(journal.length, journal.digest, now_s)
+            store.write("RPUSH", "marks", _encode(self._key.sign(self._latest)))
+        await store.commit()
+        if now_s < self._retry_s or not (stored := await store.read("LINDEX", "marks", 0)):
+            return False
+        if not (mark := unseal(stored, Mark, self._key.public)):
+            log.warning("A mark in the journal is not signed by the bank, and is ignored.")
+        elif mark.running_s > cutoff_s:
+            return False
+        else:
+            try:
+                await self._prune_to(mark)
+            except Conflict as fault:
+                log.warning("The journal is not being pruned: %s", fault)
+                self._retry_s = now_s + self._mark_every_s
+                return False
+        store.write("LPOP", "marks")
+        return True
+
+    async def _prune_to(self, mark: Mark) -> None:
+        store = self._store
+        snapshot = await read_snapshot(store, self._key.public)
+        if snapshot.damage:
+            raise Conflict(snapshot.damage[0], "See `tycoon audit`.", code="damaged_books")
+        number = snapshot.checkpoint.entry
+        if (count := mark.entry - number) <= 0:
+            return
+        checkpoint = (await self._replay(snapshot.checkpoint, count)).checkpoint(mark.entry, mark.digest)
+        # Lines go first: after a crash, the entries are still there to name the rest.
+        async for page in read_entries(store, count):
+            await self._journal.statements.prune(enumerate(map(decode_entry, page), number + 1))
+            number += len(page)
+        async with self._in_place:
+            store.write("SET", "checkpoint", _encode(self._key.sign(checkpoint)))
+            store.write("LTRIM", "journal", count, -1)
+
+    async def _replay(self, start: Checkpoint, count: int) -> Auditor:
+        auditor = Auditor(start)
+        async for page in read_entries(self._store, count):
+            for entry in page:
+                auditor.replay(entry)
+        return auditor
