@@ -38,7 +38,7 @@ PHASES = 4
 async def stand_in(http, session, name, labels):
     """It runs nothing, and says that whatever it is sent is running."""
     host, cards = lab.Host(name, 16), [CardOffer(f"{name}-{at}", at, "card", 80 << 30) for at in range(2)]
-    host.now, url = time.time, session.locate(tokens.BROKER)[0] + routes.LINK_PATH
+    host.now, url = time.time, session.urls[tokens.BROKER] + routes.LINK_PATH
     async with http.ws_connect(
         url, headers=session.authorization(tokens.BROKER), protocols=[link.PROTOCOL]
     ) as socket:

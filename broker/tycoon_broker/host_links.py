@@ -1,9 +1,11 @@
 """The broker's end of each host's WebSocket, and the vouchers that it fetches for hosts."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 from collections import Counter
+from collections.abc import Callable
 
 import msgspec
 from aiohttp import web
@@ -18,6 +20,7 @@ from tycoon_broker.roster import Roster
 from tycoon_core import routes, tokens
 from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
 from tycoon_core.messages import link
+from tycoon_core.messages.hosts import Relink
 from tycoon_core.messages.settlement import VoucherRequest
 from tycoon_core.money import MAX_CREDITS, MICROS
 from tycoon_core.service.channel import HEARTBEAT_S, MAX_FRAME_BYTES, Channel
@@ -28,6 +31,8 @@ _TICK_S = 0.5
 _CLOCK_TICKS = 20
 _SAVE_TICKS = 120
 _USAGE_TICKS = 600
+_SUMMONS_AT_ONCE = 64
+_SUMMONS_S = 3
 
 
 class HostLinks:
@@ -40,6 +45,7 @@ class HostLinks:
         session: Session,
         transport: AsyncTransport,
         tasks: Supervisor,
+        heads: Callable[[], str] = str,
     ) -> None:
         self._life = life
         self._roster = roster
@@ -48,6 +54,7 @@ class HostLinks:
         self._session = session
         self._transport = transport
         self._tasks = tasks
+        self._heads = heads
         self._funding: set[tuple[str, str]] = set()
         self._announced = link.HostAddresses(life.books.urls)
 
@@ -106,7 +113,7 @@ class HostLinks:
             await asyncio.sleep(_TICK_S)
             self._dispatcher.on_tick()
             # Not at each join, or hosts that all join at once would each be told of each.
-            if (addresses := link.HostAddresses(self._life.books.urls)) != self._announced:
+            if (addresses := link.HostAddresses(self._life.books.urls, self._heads())) != self._announced:
                 self._announced = addresses
                 self._broadcast(addresses)
             if not tick % _CLOCK_TICKS:
@@ -115,6 +122,20 @@ class HostLinks:
                 self._life.records.save_averages()
             if not tick % _USAGE_TICKS:
                 self._life.count_usage(self._life.placed.values())
+
+    async def summon(self, heads: str) -> None:
+        """After a takeover. A leader that froze or was cut off has left its hosts' links open."""
+        hosts = iter(self._life.books.urls.items())
+
+        async def call_in_turn() -> None:
+            for host, url in hosts:
+                if host not in self._life.links:
+                    self._session.urls[audience := tokens.host_principal(host)] = url
+                    call = self._session.call(audience, routes.RELINK, Relink(heads), timeout_s=_SUMMONS_S)
+                    with contextlib.suppress(TycoonError):  # Its heartbeat will tell it.
+                        await self._transport.run(call)
+
+        await asyncio.gather(*(call_in_turn() for _ in range(_SUMMONS_AT_ONCE)))
 
     def _is_member(self, host: str) -> bool:
         member = self._directory.members.get(tokens.host_principal(host))

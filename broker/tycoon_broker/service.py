@@ -19,6 +19,7 @@ from tycoon_broker.roster import Roster
 from tycoon_broker.team_routes import TeamRoutes
 from tycoon_core import routes, tokens
 from tycoon_core.bounds import Bounds
+from tycoon_core.service.leadership import Seat
 from tycoon_core.service.listening import Listener
 from tycoon_core.service.store import Store
 from tycoon_core.service.tasks import Supervisor
@@ -41,7 +42,9 @@ class BrokerConfig(NamedTuple):
     host_timeout_s: float | None = None
 
 
-async def serve(config: BrokerConfig, store: Store, listener: Listener, tasks: Supervisor) -> None:
+async def serve(
+    config: BrokerConfig, store: Store, listener: Listener, tasks: Supervisor, seat: Seat
+) -> None:
     session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, config.urls, config.ca)
     stored_format = await store.open(FORMAT, may_be_new=config.is_new)
     tasks.start(store.run())
@@ -55,11 +58,13 @@ async def serve(config: BrokerConfig, store: Store, listener: Listener, tasks: S
         life = Lifecycle(records, lambda name: directory.standings[name], session.now)
         roster = Roster(life, time.monotonic, config.host_timeout_s)
         dispatcher = Dispatcher(life, roster)
-        links = HostLinks(life, roster, dispatcher, directory, session, transport, tasks)
+        links = HostLinks(life, roster, dispatcher, directory, session, transport, tasks, lambda: seat.heads)
         links.on_directory(members_changed=True)
         directory.on_change = links.on_directory
         tasks.start(directory.follow())
         tasks.start(links.keep_time())
+        if seat.has_stood_by:
+            tasks.start(links.summon(seat.spell_all()))
         cycles = Cycles(life)
         tasks.start(cycles.run())
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)

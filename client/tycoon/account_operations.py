@@ -52,6 +52,7 @@ class AccountOperations:
         self.session = Session(
             addresses.cluster, identity.name, Key(identity.secret_key), addresses.urls, addresses.ca
         )
+        self.home.recall_heads(self.session.heads)
 
     def balance(self, account: str | None = None) -> Steps[AccountInfo]:
         """Your account, or for an administrator any account."""

@@ -49,7 +49,7 @@ class AsyncTransport:
                 allow_redirects=False,
                 **tls_options(request.peer),
             ) as reply:
-                return Response(reply.status, await reply.read())
+                return Response(reply.status, await reply.read(), reply.headers)
         except aiohttp.ClientConnectorError as error:
             return NoResponse(error.os_error.strerror or str(error.os_error), sent=False)
         except (aiohttp.ClientError, TimeoutError) as error:

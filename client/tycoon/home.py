@@ -1,10 +1,12 @@
 """The folder that holds a user's keys and says where their cluster is."""
 
+import contextlib
 import os
 from pathlib import Path
 
+from tycoon.heads import Heads
 from tycoon_core import tls
-from tycoon_core.errors import NotFound, Unavailable
+from tycoon_core.errors import InvalidInput, NotFound, Unavailable
 from tycoon_core.files import Document, read_document, write_document, write_private
 from tycoon_core.messages.accounts import check_name
 
@@ -32,6 +34,10 @@ class Identity(Document, tag="tycoon.identity.v1"):
     secret_key: bytes
 
 
+class KnownHeads(Document, tag="tycoon.heads.v1"):
+    urls: dict[str, list[str]]
+
+
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         path = path or os.environ.get("TYCOON_HOME") or xdg_folder("XDG_DATA_HOME", "~/.local/share")
@@ -53,6 +59,18 @@ class Home:
         if addresses.ca:  # For curl and the like.
             write_private(self.ca_path, addresses.ca.encode())
         write_document(self.addresses_path, addresses)
+
+    def recall_heads(self, heads: Heads) -> None:
+        """And keep what is learnt. The file is a cache, so one that cannot be read or written is no fault."""
+        path = self.path / "heads.json"
+
+        def save() -> None:
+            with contextlib.suppress(OSError):
+                write_document(path, KnownHeads(heads.urls))
+
+        with contextlib.suppress(OSError, InvalidInput):
+            heads.urls = read_document(path, KnownHeads).urls
+        heads.on_change = save
 
     def identity_path(self, name: str) -> Path:
         return self.path / "identities" / f"{check_name(name, 'the name of an account')}.json"

@@ -26,6 +26,10 @@ class _Reply:
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
         self._complete = False
+        self._headers: dict[str, str] = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.decode("latin-1").title()] = value.decode("latin-1")
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
@@ -39,13 +43,13 @@ class _Reply:
             if not (data := connection.recv(_READ_BYTES)):
                 raise ConnectionError("the connection was closed")
             parser.feed_data(data)
-        return Response(parser.get_status_code(), b"".join(self._chunks))
+        return Response(parser.get_status_code(), b"".join(self._chunks), self._headers)
 
 
 def _connect(request: Request) -> socket.socket:
     address, peer = urlsplit(request.url), request.peer
     connection = socket.create_connection(
-        (address.hostname, address.port or (443 if peer else 80)), _CONNECT_S
+        (address.hostname, address.port or (443 if peer else 80)), min(_CONNECT_S, request.timeout_s)
     )
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if peer is None:

@@ -171,4 +171,5 @@ DIRECTORY = Route(
     "GET /v1/directory", "Keys and standings (the broker)", settlement.DirectoryQuery, settlement.Directory
 )
 VOUCHER = Route("POST /v1/vouchers", "Hold funds at a host (the broker)", settlement.VoucherRequest, Signed)
+RELINK = Route("POST /v1/relink", "Have a host link to the broker that now leads", hosts.Relink, hosts.Relink)
 CLAIM = Route("POST /v1/claims", "Settle a signed claim for a receipt (hosts)", Signed, Signed)

@@ -1,12 +1,13 @@
 """The host's own routes. They need neither the broker nor the bank, so owners can always change a bid."""
 
 import asyncio
+from collections.abc import Callable
 
 from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import PEOPLE, Member
-from tycoon_core.messages.hosts import PricePoint, PricesQuery
+from tycoon_core.messages.hosts import PricePoint, PricesQuery, Relink
 from tycoon_core.messages.jobs import JobInfo, JobQuery, Output, OutputPage, OutputQuery
 from tycoon_core.messages.specs import BidRequest
 from tycoon_core.service.web import Api, Call
@@ -18,7 +19,8 @@ from tycoon_hostagent.parts import Parts
 
 
 class HostRoutes:
-    def __init__(self, name: str, parts: Parts, jobs: Jobs) -> None:
+    def __init__(self, name: str, parts: Parts, jobs: Jobs, relink: Callable[[str], None]) -> None:
+        self._relink = relink
         self._name = name
         self._parts = parts
         self._jobs = jobs
@@ -30,6 +32,7 @@ class HostRoutes:
         api.add(routes.HOST_ADDRESSES, self._addresses, PEOPLE)
         api.add(routes.PRICES, self._prices, (*PEOPLE, "broker"))
         api.add(routes.OUTPUT, self._output, ("broker",))
+        api.add(routes.RELINK, self._move_link, ("broker",))
         return api
 
     async def _authenticate(self, token: str) -> Member:
@@ -78,6 +81,10 @@ class HostRoutes:
 
     async def _addresses(self, call: Call, _: None) -> dict[str, str]:
         return self._parts.host.peers
+
+    async def _move_link(self, call: Call, request: Relink) -> Relink:
+        self._relink(request.heads)
+        return request
 
     async def _prices(self, call: Call, query: PricesQuery) -> list[PricePoint]:
         if call.http.match_info["name"] != self._name:

@@ -55,6 +55,7 @@ class HostState(msgspec.Struct):
     members: dict[str, Member] = {}
     peers: dict[str, str] = {}
     progress_folder: str = ""
+    heads: dict[str, list[str]] = {}
 
 
 Saved = JobState | Purse | HostState | PriceHour

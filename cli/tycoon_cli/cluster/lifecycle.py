@@ -33,12 +33,12 @@ def up(home: Home, wishes: Wishes) -> Settings:
         if known and bool(local.redis_url) != bool(known.redis_url):
             raise Conflict(
                 f"The cluster in {home.path} keeps its books in its own Redis.",
-                "Use another TYCOON_HOME for a new one.",
+                "To move them, use `tycoon backup` and `tycoon restore --redis`.",
             )
         if local.redis_url != before.redis_url and running:
             raise Conflict("The cluster is running with another Redis.", _STOP_FIRST)
         if local.redis_url:
-            redis_server.check(local.redis_url)
+            redis_server.check(local.redis_url, is_new=before.is_new or local.redis_url != before.redis_url)
         stale, port = running & outdated(before, local), wishes.port
         if running & set(LISTENERS):
             first = local.listeners[0]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from tycoon.home import Home
 from tycoon_cli.cluster.settings import SERVICES
+from tycoon_core.errors import Unavailable
 from tycoon_core.files import make_private_folder
 
 _STOP_WAIT_S = 10
@@ -24,15 +25,22 @@ def log_path(home: Home, service: str) -> Path:
     return home.path / "run" / f"{service}.log"
 
 
+def failure_to_start(home: Home, service: str) -> Unavailable:
+    log = log_path(home, service)
+    text = log.read_text(errors="replace") if log.exists() else ""
+    last_words = text.strip().rpartition("\n")[2]
+    return Unavailable(f"The {service} did not start: {last_words}", f"Its log is {log}.")
+
+
 def _pid_path(home: Home, service: str) -> Path:
     return home.path / "run" / f"{service}.pid"
 
 
 @contextlib.contextmanager
-def exclusively(home: Home) -> Iterator[None]:
-    """One `up`, `down`, `join` or `login` at a time."""
+def exclusively(home: Home, *, wait: bool = True) -> Iterator[None]:
+    """One `up`, `down`, `join` or `login` at a time. Without `wait`, a home in use is an OSError."""
     with open(make_private_folder(make_private_folder(home.path) / "run") / "command.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB * (not wait))
         yield
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -11,7 +11,7 @@ from tycoon.home import Home
 from tycoon.transport import Transport
 from tycoon_cli.cluster import processes, settings
 from tycoon_cli.cluster.settings import Settings
-from tycoon_core import routes
+from tycoon_core import heads, routes
 from tycoon_core.errors import Unavailable
 from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.tokens import BANK, BROKER
@@ -51,29 +51,47 @@ class Inquiry:
         up = (host for host in self.hosts() if host.state != "down")
         return next((host for host in up if host.name == self._local.host), None)
 
+    def role(self, service: str) -> Literal["up", "standby"]:
+        """Of this home's own process, whichever one leads."""
+        audience = self._local.audience(service)
+        try:
+            self._transport.run(
+                self._session.call_at(self._local.url(service), audience, routes.HEALTH, _LOOPBACK_ANSWER_S)
+            )
+        except Unavailable as error:
+            if error.code != heads.STANDBY:
+                raise
+            return "standby"
+        return "up"
+
     def await_ready(self, has_ended: Mapping[str, Callable[[], bool]]) -> None:
         """A joined host whose broker is away is as ready as it can be: its agent will keep trying."""
-        deadline = time.monotonic() + _READY_S
+        deadline, trouble = time.monotonic() + _READY_S, ""
         while time.monotonic() < deadline:
             for service, ended in has_ended.items():
                 if ended():
-                    log = processes.log_path(self._home, service)
-                    text = log.read_text(errors="replace") if log.exists() else ""
-                    last_words = text.strip().rpartition("\n")[2]
-                    raise Unavailable(f"The {service} did not start: {last_words}", f"Its log is {log}.")
-            with contextlib.suppress(Unavailable):
+                    raise processes.failure_to_start(self._home, service)
+            try:
                 if self._is_ready():
                     return
+            except Unavailable as error:
+                if error.code == "disk_full":
+                    raise
+                trouble = f" {error.detail}"
             time.sleep(_POLL_S)
         raise Unavailable(
-            f"The cluster was not ready in {_READY_S} s.", f"The logs are in {self._home.path / 'run'}."
+            f"The cluster was not ready in {_READY_S} s.{trouble}",
+            f"The logs are in {self._home.path / 'run'}.",
         )
 
     def _is_ready(self) -> bool:
         local = self._local
-        self.call(local.audience("agent"), routes.HEALTH, timeout_s=_LOOPBACK_ANSWER_S)
+        for service in local.listeners:
+            self.role(service)
         if not local.joined:
             self.call(BANK, routes.STATEMENT, timeout_s=_LOOPBACK_ANSWER_S, name=local.admin)
+        if local.standby:
+            return bool(self.call(BROKER, routes.HEALTH))
         try:
             return self.own_host() is not None
         except Unavailable:

@@ -8,7 +8,7 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from typing import Any
 
 import uvloop
@@ -16,21 +16,19 @@ import uvloop
 from tycoon.home import Home
 from tycoon_cli.cluster import network, processes, settings
 from tycoon_core.errors import NotFound, TycoonError
-from tycoon_core.messages.accounts import Member
 from tycoon_core.service.listening import Listener
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.tls import Credentials
-from tycoon_core.tokens import BROKER_PRINCIPAL
 
 _HOME_CHECK_S = 2
 
 
-def _listener(local: settings.Settings, name: str, sockets: list[socket.socket]) -> Listener:
-    """The head certifies its own services at each start, so their certificates follow its addresses."""
+def _credentials(local: settings.Settings, name: str) -> Credentials | None:
+    """A head certifies its own services at each start, so their certificates follow its addresses."""
     if not local.listen:
-        return Listener(sockets)
+        return None
     if local.joined:
-        return Listener(sockets, local.joined.credentials)
+        return local.joined.credentials
     from tycoon_core import certificates
 
     assert local.authority
@@ -38,53 +36,34 @@ def _listener(local: settings.Settings, name: str, sockets: list[socket.socket])
     certificate = certificates.certify(
         local.authority, local.audience(name), certificates.public_half(key), addresses
     )
-    return Listener(sockets, Credentials(certificate, key), local.ca)
-
-
-def _store(local: settings.Settings, name: str) -> Any:
-    from tycoon_core.service.store import Store
-
-    return Store(local.redis_url or f"unix:///proc/self/cwd/{settings.REDIS_SOCKET}", local.cluster, name)
+    return Credentials(certificate, key)
 
 
 def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coroutine[Any, Any, None]:
-    """Each service is imported only by its own process."""
     home = Home(".")
     local = settings.require(home)
-    listener = _listener(local, name, sockets)
-    if name == "bank":
-        from tycoon_bank import service as bank
-        from tycoon_bank.admission import Entrance
+    credentials = _credentials(local, name)
+    if name == "agent":
+        return _agent(home, local, Listener(sockets, credentials, _published_ca(local)), tasks)
+    from tycoon_cli.cluster import head
 
-        founders = [
-            Member(local.admin, "admin", local.admin_key, local.admin),
-            Member(BROKER_PRINCIPAL, "broker", local.key("broker").public),
-            Member(local.audience("agent"), "host", local.key("agent").public),
-        ]
-        entrance = Entrance(local.cluster, local.public_urls(), local.authority if local.listen else None)
-        return bank.serve(
-            bank.BankConfig(local.cluster, local.key(name), founders, local.is_new, entrance, local.bounds),
-            _store(local, name),
-            listener,
-            tasks,
-        )
-    if name == "broker":
-        from tycoon_broker import service as broker
+    @contextlib.contextmanager
+    def listen() -> Iterator[Listener]:
+        """On copies, so that the ports stay this process's while it changes between its roles."""
+        with contextlib.ExitStack() as stack:
+            copies = [stack.enter_context(each.dup()) for each in sockets]
+            yield Listener(copies, credentials, _published_ca(local))
 
-        return broker.serve(
-            broker.BrokerConfig(
-                local.cluster,
-                local.key(name),
-                local.urls(),
-                local.is_new,
-                local.bounds,
-                local.ca,
-                local.host_timeout_s,
-            ),
-            _store(local, name),
-            listener,
-            tasks,
-        )
+    return head.run(home, local, name, listen)
+
+
+def _published_ca(local: settings.Settings) -> str | None:
+    return local.ca if local.listen and not local.joined else None
+
+
+def _agent(
+    home: Home, local: settings.Settings, listener: Listener, tasks: Supervisor
+) -> Coroutine[Any, Any, None]:
     from tycoon_hostagent import parts
     from tycoon_hostagent import service as agent
 
@@ -95,10 +74,10 @@ def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coro
     config = parts.AgentConfig(
         cluster=local.cluster,
         name=local.host,
-        key=local.key(name),
+        key=local.key("agent"),
         bank_key=local.joined.bank_key if local.joined else local.key("bank").public,
         folder=home.path / "agent",
-        url=local.public_url(name),
+        url=local.public_url("agent"),
         broker_url=local.url("broker"),
         bank_url=local.url("bank"),
         cores=local.cpus,

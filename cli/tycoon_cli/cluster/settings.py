@@ -11,7 +11,7 @@ import msgspec
 
 from tycoon.home import Addresses, Home, Identity
 from tycoon.session import Session
-from tycoon_core import tokens
+from tycoon_core import heads, tokens
 from tycoon_core.bounds import Bounds
 from tycoon_core.errors import Conflict, Unavailable
 from tycoon_core.files import Document, read_document, write_document
@@ -38,7 +38,10 @@ class Membership(msgspec.Struct):
 
 
 class Settings(Document, tag="tycoon.local.v1"):
-    """A head's, or with `joined` a host's, which runs only an agent and has no administrator."""
+    """A head's, or with `joined` a host's, which runs only an agent and has no administrator.
+
+    With `standby` it is a further head's, which runs only a bank and a broker, and `host` is the first's.
+    """
 
     later_format = "tycoon.local.v2"
 
@@ -69,10 +72,11 @@ class Settings(Document, tag="tycoon.local.v1"):
     gpus: str | None = None
     """The cards on sale, as CUDA_VISIBLE_DEVICES names them, or `all`. None until a choice is made."""
     bounds: Bounds = msgspec.field(default_factory=Bounds)
+    standby: bool = False
 
     def needs_later_format(self) -> bool:
         """An older Tycoon would drop the CA's key, sell what was kept back, or start a second head."""
-        keeps_back = self.dedicated or self.mem_bytes or self.gpu_mask is not None
+        keeps_back = self.standby or self.dedicated or self.mem_bytes or self.gpu_mask is not None
         return bool(
             self.authority or self.joined or keeps_back or self.host_timeout_s or self.bounds != Bounds()
         )
@@ -84,12 +88,13 @@ class Settings(Document, tag="tycoon.local.v1"):
 
     @property
     def listeners(self) -> tuple[str, ...]:
-        return ("agent",) if self.joined else LISTENERS
+        return ("agent",) if self.joined else heads.SERVICES if self.standby else LISTENERS
 
     @property
     def services(self) -> tuple[str, ...]:
         """Those that run from this home, in the order in which they start."""
-        return ("agent",) if self.joined else SERVICES[bool(self.redis_url) :]
+        own_redis = not (self.joined or self.redis_url)
+        return tuple(name for name in SERVICES if name in self.listeners or (name == "redis" and own_redis))
 
     @property
     def ca(self) -> str | None:
@@ -109,10 +114,14 @@ class Settings(Document, tag="tycoon.local.v1"):
         return f"https://{f'[{self.address}]' if ':' in self.address else self.address}:{self.ports[service]}"
 
     def urls(self) -> dict[str, str]:
-        return {self.audience(service): self.url(service) for service in LISTENERS}
+        return {self.audience(service): self.url(service) for service in self._known}
 
     def public_urls(self) -> dict[str, str]:
-        return {self.audience(service): self.public_url(service) for service in LISTENERS}
+        return {self.audience(service): self.public_url(service) for service in self._known}
+
+    @property
+    def _known(self) -> tuple[str, ...]:
+        return self.listeners if self.standby else LISTENERS
 
     def audience(self, service: str) -> str:
         return tokens.host_principal(self.host) if service == "agent" else service
@@ -153,7 +162,9 @@ def own_session(home: Home, local: Settings) -> Session:
         name, key = local.audience("agent"), local.key("agent")
     else:
         name, key = local.admin, Key(home.identity(local.admin).secret_key)
-    return Session(local.cluster, name, key, local.urls(), local.ca)
+    session = Session(local.cluster, name, key, local.urls(), local.ca)
+    home.recall_heads(session.heads)
+    return session
 
 
 def default_host_name() -> str:

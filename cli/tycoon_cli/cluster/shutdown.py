@@ -21,6 +21,8 @@ _CHOICES = "Use --force to stop them, or --keep-jobs to leave them running."
 
 def clear(home: Home, local: Settings, *, force: bool) -> int:
     """See that no job runs here, or refuse. Return how many were stopped for that."""
+    if local.standby:
+        return 0
     try:  # Only a whole cluster knows its jobs and can clear up after them.
         lifecycle.up(home, Wishes())
         with readiness.inquiry(home, local) as inquiry:

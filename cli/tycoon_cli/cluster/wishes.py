@@ -90,6 +90,8 @@ class Wishes(NamedTuple):
         check_dedication(local.dedicated, local.allowed)
         if local.joined:
             self._check_for_joined_host(local)
+        if local.standby:
+            self._check_for_standby()
         if self.listen is not None or self.advertise is not None:
             self._settle_address(local)
         return local
@@ -111,6 +113,25 @@ class Wishes(NamedTuple):
             raise Conflict(
                 "This host joined a cluster on loopback, so it has no certificate to listen with.",
                 "Run `tycoon up --listen` on the head, then join with a new invitation.",
+            )
+
+    def _check_for_standby(self) -> None:
+        of_a_host = (
+            self.cpus,
+            self.labels,
+            self.driver,
+            self.dedicated,
+            self.allowed,
+            self.mem_bytes,
+            self.gpus,
+        )
+        if any(wish is not None for wish in of_a_host) or self.limits.keys() & {
+            "max_log_bytes",
+            "max_processes",
+        }:
+            raise Conflict(
+                "A standby runs no jobs, so it takes none of a host's options.",
+                "To sell this machine too, run `tycoon join` with another TYCOON_HOME.",
             )
 
     def _settle_address(self, local: Settings) -> None:

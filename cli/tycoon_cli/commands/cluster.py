@@ -1,6 +1,7 @@
 """up, down and status: the services on this machine, be it a cluster's head or a host that has joined one."""
 
 import argparse
+import contextlib
 import os
 
 from tycoon.home import Home
@@ -16,8 +17,9 @@ from tycoon_cli.cluster import (
     systemd,
 )
 from tycoon_cli.cluster.wishes import Wishes
+from tycoon_core import heads
 from tycoon_core.bounds import Bounds
-from tycoon_core.errors import InvalidInput, Unavailable
+from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
 from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.units import format_cores, format_size, parse_duration, parse_size
 
@@ -80,7 +82,7 @@ def _cards_to_sell(text: str) -> str:
     return "" if text == "none" else text
 
 
-def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> None:
+def add_listen_options(parser: argparse.ArgumentParser, listen_default: str) -> None:
     add = parser.add_argument
     add(
         "--listen",
@@ -91,6 +93,11 @@ def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> No
         help=f"take TLS on this address, or with none on all ({listen_default})",
     )
     add("--advertise", type=_advertised, metavar="NAME", help="what others connect to; '' works it out again")
+
+
+def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> None:
+    add_listen_options(parser, listen_default)
+    add = parser.add_argument
     add("--cpus", type=int, metavar="N", help="cores to sell (default: all)")
     add("--mem", type=_memory_to_sell, metavar="SIZE", help="memory to sell, or `all` (the default)")
     add(
@@ -177,6 +184,9 @@ def up(args: argparse.Namespace) -> None:
     home = Home()
     wishes = host_wishes(args)._replace(redis_url=args.redis or None, host_timeout_s=args.host_timeout)
     local = lifecycle.up(home, wishes)
+    if local.standby:
+        announce_standby(home, local)
+        return
     try:
         with readiness.inquiry(home, local) as inquiry:
             hosts = inquiry.hosts()
@@ -201,6 +211,11 @@ def up(args: argparse.Namespace) -> None:
         display.note("Hosts on other machines are cut off until the next `tycoon up --listen`.")
 
 
+def announce_standby(home: Home, local: settings.Settings) -> None:
+    for row in services(home, local)[1:]:
+        print(f"The {row['name']} at {row['url']} {'leads' if row['state'] == 'up' else 'stands by'}.")
+
+
 def down_options(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_mutually_exclusive_group()
     jobs.add_argument("--force", action="store_true", help="stop this machine's jobs first")
@@ -220,6 +235,8 @@ def down(args: argparse.Namespace) -> None:
     lifecycle.down(home)
     if local.joined:
         print(f"The host {local.host} is down. `tycoon up` brings it back into the cluster.")
+    elif local.standby:
+        print("This standby is down. `tycoon up` brings it back.")
     else:
         print("Tycoon is down. Accounts and job records are kept for the next `tycoon up`.")
     if systemd.installed(home):
@@ -228,9 +245,12 @@ def down(args: argparse.Namespace) -> None:
 
 def services(home: Home, local: settings.Settings) -> list[dict[str, int | str | None]]:
     rows: list[dict[str, int | str | None]] = []
-    for name in local.services if local.joined else settings.SERVICES:
+    for name in dict.fromkeys(local.services if local.joined else ("redis", *local.services)):
         pid = processes.pid_of(home, name)
         state = "up" if pid else "down"
+        if pid and name in heads.SERVICES:
+            with contextlib.suppress(TycoonError), readiness.inquiry(home, local) as inquiry:
+                state = inquiry.role(name)
         if name != "redis":
             url = local.public_url(name)
         elif local.redis_url:

@@ -108,3 +108,9 @@ class HostChange(Request, kw_only=True):
     def __post_init__(self) -> None:
         check_labels({name: "x" if value is None else value for name, value in (self.labels or {}).items()})
         check_dedication(self.dedicated, self.allowed)
+
+
+class Relink(Request):
+    """`heads` is as in the header Tycoon-Heads, with the caller first."""
+
+    heads: str

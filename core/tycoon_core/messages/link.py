@@ -328,9 +328,10 @@ class Members(msgspec.Struct, tag=True):
 
 
 class HostAddresses(msgspec.Struct, tag=True):
-    """Every host's URL, so that any one of them can tell a user where the others are."""
+    """Every host's URL, so that any one of them can tell a user where the others are, and the heads'."""
 
     urls: dict[str, str]
+    heads: str = ""
 
 
 class Payload(msgspec.Struct):

@@ -1,0 +1,27 @@
+"""What a process that does not lead says on its ports: that it is there, and where the other heads are."""
+
+import msgspec
+from aiohttp import web
+
+from tycoon_core import heads
+from tycoon_core.service.leadership import Seat
+from tycoon_core.service.listening import Listener
+
+
+async def refuse_all(seat: Seat, listener: Listener) -> None:
+    async def refuse(request: web.Request) -> web.StreamResponse:
+        return web.Response(
+            status=503,
+            body=msgspec.json.encode(seat.excuse().problem()),
+            content_type="application/problem+json",
+            headers={heads.HEADER: seat.heads},
+        )
+
+    app = web.Application()
+    app.router.add_route("*", "/{rest:.*}", refuse)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await listener.serve(runner)
+    finally:
+        await runner.cleanup()
