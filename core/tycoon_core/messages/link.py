@@ -276,11 +276,13 @@ class Condition(msgspec.Struct, tag=True):
     """Sent when it changes. `arrears_micros` is the rent that each broke account owes here.
 
     `lacking_bytes` is the part of the memory on sale that is taken up by files that jobs have left behind.
+    With `trouble`, such as "short of disk space", the host takes no new job.
     """
 
     cards: list[CardState] = []
     arrears_micros: dict[str, int] = {}
     lacking_bytes: int = 0
+    trouble: str | None = None
 
 
 class Hello(msgspec.Struct, tag=True):
@@ -297,10 +299,14 @@ class Reports(msgspec.Struct, tag=True):
 
 
 class Declined(msgspec.Struct, tag=True):
-    """The host cannot run this account's jobs. It has started nothing and keeps nothing."""
+    """The host cannot run this account's jobs. It has started nothing and keeps nothing.
+
+    `for_now`: `detail` is the host's trouble, whatever the job. A Condition says when it is over.
+    """
 
     key: int
     detail: str
+    for_now: bool = False
 
 
 class Ready(msgspec.Struct, tag=True):
