@@ -15,6 +15,7 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.outputs import Outputs
 from tycoon_broker.planning_cycles import Cycles
 from tycoon_broker.records import FORMAT, Records
+from tycoon_broker.retention import Retention
 from tycoon_broker.roster import Roster
 from tycoon_broker.team_routes import TeamRoutes
 from tycoon_core import routes, tokens
@@ -50,7 +51,7 @@ async def serve(
     tasks.start(store.run())
     if stored_format < FORMAT:
         await migration.upgrade(store)
-    records, transport = Records(store), AsyncTransport()
+    records, transport = Records(store, config.bounds.keep_records_s), AsyncTransport()
     try:
         directory = DirectoryCopy(session, transport)
         await directory.fetch()
@@ -63,8 +64,12 @@ async def serve(
         directory.on_change = links.on_directory
         tasks.start(directory.follow())
         tasks.start(links.keep_time())
+<<<<<<< ours
         if seat.has_stood_by:
             tasks.start(links.summon(seat.spell_all()))
+=======
+        tasks.start(Retention(records, session.now).run())
+>>>>>>> theirs
         cycles = Cycles(life)
         tasks.start(cycles.run())
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)

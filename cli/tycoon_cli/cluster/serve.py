@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -123,3 +124,5 @@ if __name__ == "__main__":
         uvloop.run(_run(sys.argv[1], [socket.socket(fileno=int(word)) for word in sys.argv[2:]]))
     except TycoonError as refusal:
         sys.exit(str(refusal))
+    finally:
+        gc.freeze()  # A process about to exit need not look for garbage.
