@@ -1,10 +1,24 @@
 """Fixtures: real clusters, each of which must pass its audit and leave nothing behind."""
 
+import os
 import signal
 
 import pytest
 
 from harness import running_cluster
+from tycoon_cli.cluster import redis_server
+
+
+def pytest_configure():
+    # aiohttp reads every public CA as it is imported, a sixth of a service's start. Only fetching needs them.
+    if redis_server.find():
+        os.environ["SSL_CERT_FILE"] = os.devnull
+
+
+def pytest_collection_modifyitems(items):
+    """Files with a test that asks for more time go first, so that no worker is left to finish one alone."""
+    long = {item.path for item in items if item.get_closest_marker("timeout")}
+    items.sort(key=lambda item: item.path not in long)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,18 +15,21 @@ import time
 from pathlib import Path
 
 import tycoon
+from tycoon.home import Home
+from tycoon_cli.cluster import settings
+from tycoon_cli.commands.cluster import services
 
 TYCOON = str(Path(sys.executable).with_name("tycoon"))
 BUSY = ["sh", "-c", "while :; do :; done"]
 _numbers = itertools.count()
 
 
-def eventually(condition, timeout_s=15):
-    """The condition's first true value."""
+def eventually(condition, timeout_s=15, every_s=0.02):
+    """The condition's first true value. A long wait on one that runs a command should ask less often."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(every_s)
     return value
 
 
@@ -98,10 +101,10 @@ class Cluster:
         for client in self._clients.values():
             client.close()
 
-    def user(self, **settings):
+    def user(self, **options):
         """The client of a new account, which by default runs as the Unix user of the tests."""
         name = f"user{next(_numbers)}"
-        self.client().add_account(name, **{"unix_user": getpass.getuser(), **settings})
+        self.client().add_account(name, **{"unix_user": getpass.getuser(), **options})
         return self.client(name)
 
     def guest(self, prefix=None):
@@ -128,10 +131,19 @@ class Cluster:
     def json(self, *words, **options):
         return json.loads(self.cli(*words, "--json", **options).stdout)
 
+    def services(self):
+        """The rows of `tycoon status`, without the cost of a command."""
+        home = Home(self.home)
+        return services(home, settings.require(home))
+
     def service(self, name):
         """Its pid and url."""
-        services = self.json("status", check=False)["services"]
-        return next(service for service in services if service["name"] == name)
+        return next(service for service in self.services() if service["name"] == name)
+
+    def revive(self):
+        """Start whatever is down."""
+        if any(service["state"] == "down" for service in self.services()):
+            self.cli("up")
 
     def kill(self, *names):
         for name in names:
@@ -186,7 +198,7 @@ def _dismiss(guest):
 
 def _cancel_everywhere(cluster):
     """By command, which also works on a head in another namespace."""
-    cluster.cli("up")
+    cluster.revive()
     if jobs := cluster.json("jobs", "--all", "--finished", "0", "--limit", "10000"):
         cluster.cli("cancel", *(str(job["id"]) for job in reversed(jobs)), check=False)
 
@@ -198,7 +210,7 @@ def running_cluster(*options, env=None, prefix=()):
         cluster.cli("up", "--port", "0", *options, env=env)
         try:
             yield cluster
-            cluster.cli("up")
+            cluster.revive()
             assert cluster.json("audit")["problems"] == []
         finally:
             with contextlib.ExitStack() as stack:

@@ -1,5 +1,6 @@
 """Jobs over several real agents: in network namespaces with TLS, or on loopback."""
 
+import contextlib
 import subprocess
 from collections import Counter
 
@@ -16,14 +17,32 @@ def state_of(cluster, host):
     return next((each["state"] for each in cluster.json("hosts") if each["name"] == host), "dropped")
 
 
-@pytest.fixture
-def pair():
+@contextlib.contextmanager
+def running_pair():
     """Hosts `left` and `right` of one core each; the head itself takes no jobs."""
     with running_cluster("--cpus", "1") as head:
         head.client().drain(head.client().hosts()[0].name)
         head.left = head.join("left", "--cpus", "1", "--label", "rack=r1")
         head.right = head.join("right", "--cpus", "1", "--dedicated", "vision", "--allow", "*")
         yield head
+
+
+@pytest.fixture(scope="module")
+def shared_pair():
+    with running_pair() as head:
+        yield head
+
+
+@pytest.fixture
+def pair(shared_pair):
+    """Made whole again after each test."""
+    yield shared_pair
+    market = shared_pair.client()
+    shared_pair.cli("up", "--host-timeout", "default")
+    shared_pair.left.revive()
+    eventually(lambda: [market.host(name).state for name in ("left", "right")] == ["up", "up"])
+    shared_pair.cancel_all()
+    assert market.audit().problems == []
 
 
 @pytest.mark.timeout(300)
@@ -36,7 +55,7 @@ def test_three_agents_in_namespaces_run_each_of_5000_tasks_exactly_once(tmp_path
         for number, server in enumerate(servers):
             head.join(f"node{number}", prefix=[*server.prefix, *FEW_FILES])
         laptop = head.login("alice", prefix=desk.prefix)
-        script = "echo $TYCOON_TASK_ID | tee -a ran"
+        script = "echo $TYCOON_TASK_ID; echo $TYCOON_TASK_ID >> ran"
         job = laptop.cli("submit", "--array", "1-5000", "--", "sh", "-c", script, cwd=tmp_path).stdout.strip()
         laptop.cli("wait", job)
         expected = [str(task) for task in range(1, 5001)]
@@ -100,7 +119,7 @@ def test_host_cut_off_is_dropped_and_on_its_return_is_reconciled(tmp_path):
         pid = eventually(lambda: head.json("show", job)["pid"])
         cable("down")
         (tmp_path / "go").touch()
-        eventually(lambda: state_of(head, "far") == "down", 30)
+        eventually(lambda: state_of(head, "far") == "down", 30, every_s=1)
         assert not is_alive(pid)
         assert b"far has been silent" in head.cli("why", job).stdout
         cable("up")
@@ -158,12 +177,13 @@ def test_silent_hosts_job_is_retried_elsewhere_and_its_old_attempt_stopped_on_re
     assert job.logs(attempt=1) == "1\n"
 
 
-def test_revoked_host_is_cut_off_and_its_jobs_fail(pair):
-    job = pair.client().submit(["sleep", "60"])
-    pid = job.wait(until="started").pid
-    pair.cli("revoke", "--host", "left")
-    assert (job.wait(10).reason, state_of(pair, "left")) == ("host_lost", "dropped")
-    eventually(lambda: not is_alive(pid))
+def test_revoked_host_is_cut_off_and_its_jobs_fail():
+    with running_pair() as pair:
+        job = pair.client().submit(["sleep", "60"])
+        pid = job.wait(until="started").pid
+        pair.cli("revoke", "--host", "left")
+        assert (job.wait(10).reason, state_of(pair, "left")) == ("host_lost", "dropped")
+        eventually(lambda: not is_alive(pid))
 
 
 def test_logs_of_an_array_give_what_can_be_reached_and_name_the_rest(pair):

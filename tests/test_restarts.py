@@ -20,7 +20,7 @@ def fragile_cluster():
 def cluster(fragile_cluster):
     """Made whole again after each test."""
     yield fragile_cluster
-    fragile_cluster.cli("up")
+    fragile_cluster.revive()
     fragile_cluster.cancel_all()
     assert fragile_cluster.client().audit().problems == []
 
