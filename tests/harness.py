@@ -52,8 +52,11 @@ def spinner(processes):
 
 
 def family(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return [pid, *(member for child in children for member in family(int(child)))]
+    members = [pid]
+    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has ended meanwhile.
+            members += family(int(child))
+    return members
 
 
 def watch_cores(jobs, seconds):
@@ -159,10 +162,10 @@ class Cluster:
     def processes(self):
         """Pids of everything that runs in this home: services and the keeper."""
         found = []
-        for link in Path("/proc").glob("[0-9]*/cwd"):
+        for pid in filter(str.isdigit, os.listdir("/proc")):  # A glob raises if a process ends under it.
             with contextlib.suppress(OSError):
-                if link.readlink().is_relative_to(self.home):
-                    found.append(int(link.parent.name))
+                if Path(f"/proc/{pid}/cwd").readlink().is_relative_to(self.home):
+                    found.append(int(pid))
         return found
 
     def keeper(self):

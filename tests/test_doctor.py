@@ -1,11 +1,11 @@
 """The doctor finds real faults, says what to do about each, and changes nothing."""
 
 import json
+import os
 import shlex
 import subprocess
-from pathlib import Path
 
-from harness import Cluster, running_cluster
+from harness import Cluster, eventually, running_cluster
 
 
 def examine(cluster, **options):
@@ -21,13 +21,18 @@ def faults(checks):
     return {name for name, check in checks.items() if check["status"] == "fail"}
 
 
+def probe_groups():
+    """Unlike a glob, a walk passes over groups that are removed under it."""
+    return [path for path, _, _ in os.walk("/sys/fs/cgroup") if "/tycoon-probe-" in path]
+
+
 def test_machine_without_a_cluster_is_healthy_and_left_as_it_was(tmp_path, market):
     checks = examine(Cluster(tmp_path / "home"))
     assert faults(checks) == set()
     assert "tycoon up" in checks["services"]["hint"]
     assert checks["driver"]["detail"] == f"`tycoon up` would use {market.hosts()[0].driver}."
     assert list(tmp_path.iterdir()) == []
-    assert list(Path("/sys/fs/cgroup").glob("**/tycoon-probe-*")) == []
+    eventually(lambda: not probe_groups(), every_s=0.2)  # Another test's probe has groups for a moment.
 
 
 def test_missing_redis_is_only_a_warning(tmp_path):
