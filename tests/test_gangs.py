@@ -56,9 +56,12 @@ def test_rank_that_exits_1_is_named_as_the_cause_and_the_others_show_as_stopped(
     assert not any(is_alive(rank.pid) for rank in ranks)
 
 
-def test_retry_starts_all_ranks_again_and_run_shows_each_attempt(lab):
-    script = "echo $TYCOON_RANK.$TYCOON_ATTEMPT; sleep 0.3; [ $TYCOON_RANK$TYCOON_ATTEMPT != 11 ]"
-    done = lab.cli("run", "--nodes", "2", "--retries", "1", "--", "sh", "-c", script)
+def test_retry_starts_all_ranks_again_and_run_shows_each_attempt(lab, tmp_path):
+    script = (
+        "echo $TYCOON_RANK.$TYCOON_ATTEMPT; touch said$TYCOON_RANK; "
+        "until [ -e said0 ]; do sleep 0.02; done; sleep 0.3; [ $TYCOON_RANK$TYCOON_ATTEMPT != 11 ]"
+    )
+    done = lab.cli("run", "--nodes", "2", "--retries", "1", "--", "sh", "-c", script, cwd=tmp_path)
     assert done.stdout.split() == [b"0.1", b"0.2", b"1.1", b"1.2"]
 
 

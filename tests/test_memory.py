@@ -1,5 +1,6 @@
 """Memory as a held resource: limits, the queue for it, rent, arrears and preemption, on real processes."""
 
+import os
 import re
 import sys
 import tempfile
@@ -89,16 +90,18 @@ def test_broke_holder_is_never_killed_and_its_rent_becomes_arrears_that_income_p
     eventually(lambda: poor.balance().balance == pytest.approx(10.1 - spent, abs=1e-6))
 
 
-def test_preemptible_job_is_warned_makes_way_and_runs_again_with_each_log_kept(own_host):
+def test_preemptible_job_is_warned_makes_way_and_runs_again_with_each_log_kept(own_host, tmp_path):
     script = (
         "echo attempt $TYCOON_ATTEMPT; [ $TYCOON_ATTEMPT = 2 ] && exit; "
         'trap "echo saved; exit 0" TERM; sleep 60 & wait'
     )
     job = own_host.user().submit(["sh", "-c", script], mem="400M", preemptible=True, urgency="low")
     job.wait(until="started")
-    urgent = own_host.user().submit(["sleep", "1"], mem="400M", urgency="high")
+    os.mkfifo(gate := tmp_path / "gate")
+    urgent = own_host.user().submit(["cat", gate], mem="400M", urgency="high")
     urgent.wait(20, until="started")
     assert (job.show().state, job.show().reason) == ("pending", "preempted")
+    gate.write_text("")
     assert (job.wait().state, job.show().attempt) == ("succeeded", 2)
     assert (job.logs(attempt=1), job.logs()) == ("attempt 1\nsaved\n", "attempt 2\n")
 
