@@ -1,24 +1,33 @@
 # Every target does its own set-up, in .venv. Redis is fetched on first use if it is not on PATH.
 PYTHON ?= python3
 BIN := .venv/bin
+ON_FIRST_CORE = taskset --cpu-list $(shell $(PYTHON) -c 'import os; print(min(os.sched_getaffinity(0)))')
 # Tests and benchmarks start thousands of processes, each of which would compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-measures test-unit lint bench loadtest faults chaos test-cgroup-v2 clean
+.PHONY: demo test test-live test-measures test-beside test-unit lint bench loadtest faults chaos test-cgroup-v2 clean
 
 demo: .venv/installed
 	$(BIN)/tycoon demo
 
-test: .venv/installed-dev
-	$(BIN)/pytest -m "not measures" --ignore tests/unit -n 3 --dist loadfile --no-loadscope-reorder
-	$(MAKE) --jobs 2 --output-sync test-measures test-unit
+test: test-live
+	$(MAKE) --jobs 3 --output-sync test-measures test-beside test-unit
 
-# Tests that measure need the cores to themselves, so the unit tests take only the time that those leave idle.
+# Redis is fetched once here, or each worker would fetch its own.
+test-live: .venv/installed-dev
+	$(BIN)/python -c 'from tycoon_cli.cluster import redis_server; redis_server.obtain()'
+	$(BIN)/pytest --ignore tests/unit -m "not measures" -n 4 --dist loadfile --no-loadscope-reorder
+
+# Tests that measure shares of a core need it to themselves. A host sells its last cores, so what runs beside
+# them keeps to the first: tests that measure but keep no core busy, and in the time left idle the unit tests.
 test-measures: .venv/installed-dev
-	$(BIN)/pytest -m measures
+	$(BIN)/pytest --ignore tests/unit -m "measures and not measures(cores=0)"
+
+test-beside: .venv/installed-dev
+	$(ON_FIRST_CORE) $(BIN)/pytest --ignore tests/unit -m "measures(cores=0)"
 
 test-unit: .venv/installed-dev
-	chrt --idle 0 $(BIN)/pytest tests/unit
+	$(ON_FIRST_CORE) chrt --idle 0 $(BIN)/pytest tests/unit
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -53,6 +62,9 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# uv is several times faster than pip over these hundred packages, but does not read pip's settings.
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]' \
+		|| $(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed

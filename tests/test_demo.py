@@ -15,8 +15,6 @@ from harness import TYCOON, Cluster, eventually, family, is_alive
 from tycoon_hostagent.drivers.base import Unsupported
 from tycoon_hostagent.drivers.cgroup import own_group
 
-pytestmark = pytest.mark.measures
-
 
 @contextlib.contextmanager
 def demo(folder, *options, stdout=subprocess.PIPE):
@@ -55,6 +53,7 @@ def leftovers(folder, pids, groups):
     return [*folder.iterdir(), *filter(is_alive, pids), *filter(Path.exists, groups)]
 
 
+@pytest.mark.measures
 def test_demo_shows_shares_following_bids_and_then_the_bill(tmp_path):
     with demo(tmp_path, "--seconds", "8") as process:
         made = traces(process, tmp_path)
@@ -109,6 +108,7 @@ def test_demo_interrupted_while_starting_leaves_nothing_behind(tmp_path):
     assert list(tmp_path.iterdir()) == Cluster(tmp_path).processes() == []
 
 
+@pytest.mark.measures
 def test_rebid_example_moves_the_shares_and_cancels_its_jobs(cluster):
     example = Path(__file__).parent.parent / "examples/rebid.py"
     text = subprocess.check_output([sys.executable, example], env=cluster.env, text=True)

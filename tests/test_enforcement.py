@@ -12,8 +12,6 @@ import pytest
 
 from harness import BUSY, eventually, family, is_alive, running_cluster, spinner, watch_cores
 
-pytestmark = pytest.mark.measures
-
 RATE = 3600  # One credit a second.
 
 
@@ -49,6 +47,7 @@ def end(*jobs):
     return [job.wait() for job in jobs]
 
 
+@pytest.mark.measures
 def test_shares_follow_bids_and_charges_follow_shares(market):
     jobs = [market.submit(BUSY, bid=RATE * part) for part in (1, 2, 7)]
     metered(*jobs)
@@ -67,12 +66,14 @@ def test_shares_follow_bids_and_charges_follow_shares(market):
     assert market.balance().balance == pytest.approx(1_000_000 - sum(charged.values()), abs=1e-5)
 
 
+@pytest.mark.measures
 def test_more_processes_win_no_more(market):
     jobs = [market.submit(spinner(processes), bid=RATE) for processes in (1, 5)]
     metered(*jobs)
     assert points(jobs, 3) == pytest.approx([50, 50], abs=5)
 
 
+@pytest.mark.measures
 def test_a_job_alone_and_a_sleeper_pay_nothing(market):
     sleeper = market.submit(["sleep", "600"], bid=100 * RATE)
     eventually(lambda: (info := sleeper.show()).state == "running" and not info.wanted_cores)
@@ -83,6 +84,7 @@ def test_a_job_alone_and_a_sleeper_pay_nothing(market):
     assert market.balance().balance == 1_000_000
 
 
+@pytest.mark.measures
 def test_a_sleeper_gets_its_share_when_it_wakes(market, tmp_path):
     os.mkfifo(alarm := tmp_path / "alarm")
     sleeper = market.submit(["sh", "-c", f"read _ < {alarm}; {BUSY[2]}"], bid=3 * RATE)
@@ -93,6 +95,7 @@ def test_a_sleeper_gets_its_share_when_it_wakes(market, tmp_path):
     assert points([sleeper, busy], 2) == pytest.approx([75, 25], abs=5)
 
 
+@pytest.mark.measures
 def test_a_starved_job_still_counts_as_demand(market):
     starved = market.submit(BUSY, bid=1, time="1m")
     metered(starved)
@@ -102,6 +105,7 @@ def test_a_starved_job_still_counts_as_demand(market):
     assert market.hosts()[0].price == pytest.approx(10 * RATE + 1)
 
 
+@pytest.mark.measures
 def test_time_outbid_does_not_count_towards_the_limit(market):
     limited = market.submit(BUSY, bid=RATE, time="0.5s")
     market.submit(BUSY, bid=3 * RATE)
@@ -110,6 +114,7 @@ def test_time_outbid_does_not_count_towards_the_limit(market):
     assert info.cpu_s >= 0.4
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize(
     ("account", "job", "reason"),
     [({"balance": 0.5}, {}, "out_of_credits"), ({"balance": 100}, {"budget": 0.5}, "budget_spent")],
@@ -128,6 +133,7 @@ def test_a_job_out_of_money_runs_on_leftovers(host, market, account, job, reason
     assert poor.balance().balance == account["balance"] - 0.5
 
 
+@pytest.mark.measures
 def test_a_broke_job_recovers_when_credits_arrive(host, market):
     poor = host.user(income=0, balance=0)
     job = poor.submit(BUSY, bid=RATE)
@@ -138,6 +144,7 @@ def test_a_broke_job_recovers_when_credits_arrive(host, market):
     assert points([job, rival], 2) == pytest.approx([50, 50], abs=5)
 
 
+@pytest.mark.measures
 def test_a_job_that_would_win_a_sliver_waits_until_it_bids_more(market):
     metered(market.submit(BUSY, bid=100 * RATE))
     job = market.submit(["true"], bid=RATE)
@@ -156,6 +163,7 @@ def test_cancel_leaves_no_survivor_even_of_a_starved_daemon(market):
     assert not is_alive(daemon)
 
 
+@pytest.mark.measures
 def test_killing_the_agent_leaves_nothing_stopped(host, market):
     jobs = [market.submit(spinner(2), bid=RATE * part) for part in (1, 9)]
     metered(*jobs)

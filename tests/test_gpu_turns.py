@@ -73,7 +73,7 @@ def is_stopped(job):
     return process is not None and process.state == b"T"
 
 
-@pytest.mark.measures
+@pytest.mark.measures(cores=0)
 def test_card_follows_the_bids_and_an_idle_job_leaves_its_turn():
     with running_host() as host:
         jobs = [host.start("a", BID), host.start("b", 3 * BID)]
@@ -103,6 +103,7 @@ def test_card_follows_the_bids_and_an_idle_job_leaves_its_turn():
         assert eventually(lambda: is_stopped(jobs[1]), 3)
 
 
+@pytest.mark.measures(cores=0)
 def test_jobs_that_leave_each_other_room_are_never_paused_and_pay_nothing():
     with running_host(4) as host:
         lone = host.start("lone", 0)
@@ -119,6 +120,7 @@ def test_jobs_that_leave_each_other_room_are_never_paused_and_pay_nothing():
         assert not any(host.state(index).strangers for index in range(4))
 
 
+@pytest.mark.measures(cores=0)
 def test_nothing_stays_paused_that_is_stopping_or_whose_card_has_failed(monkeypatch):
     monkeypatch.setattr(card, "ANSWER_S", 0.5)
     with running_host() as host:
@@ -155,7 +157,7 @@ def test_strangers_and_jobs_over_their_memory_are_told_from_the_rest():
         assert eventually(lambda: not host.state(2).strangers)
 
 
-@pytest.mark.measures
+@pytest.mark.measures(cores=0)
 def test_jobs_take_turns_when_nvml_reports_the_pids_of_another_namespace():
     with running_host(2, pid_shift=FOREIGN) as host:
         outsider = host.machine.start(host.machine.program(), 1)

@@ -10,6 +10,7 @@ from harness import BUSY, eventually, running_cluster, watch_cores
 from standins.machine import gpu_machine
 from tycoon.home import Home
 from tycoon_cli.cluster import processes
+from tycoon_core.messages.cards import IDLE_S
 
 MASK = ["sh", "-c", 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"']
 
@@ -42,7 +43,7 @@ def sharing(lab, *bids, **options):
     return jobs
 
 
-@pytest.mark.measures
+@pytest.mark.measures(cores=0)
 def test_shared_card_follows_bids_and_is_paid_for_and_a_killed_agent_leaves_nothing_frozen(lab):
     jobs = sharing(lab, 900, 2700)
     assert states(lab) == ["shared", "free"]
@@ -79,6 +80,7 @@ def test_job_sees_only_its_own_cards_and_one_that_asks_for_none_has_an_empty_mas
         lab.client().submit(["true"], gpus=3)
 
 
+@pytest.mark.measures(cores=0)
 def test_array_whose_tasks_share_a_card_pays_nothing_for_that(lab):
     sweep = lab.user().submit(lab.machine.program(seconds=4), gpu_mem="2G", array="1-3", cpus=0.3, bid=3600)
     eventually(lambda: sweep.show().measured_gpus > 0.3)
@@ -134,6 +136,7 @@ def test_choice_of_a_card_that_is_not_there_is_refused_with_those_that_are(lab, 
     assert states(lab) == ["free", "free"]
 
 
+@pytest.mark.measures(cores=0)
 def test_idle_holder_is_shown_with_the_rent_that_it_pays_for_keeping_another_waiting(lab):
     user = lab.user()
     holder = user.submit(["sleep", "60"], gpus=2, bid=1200)
@@ -141,7 +144,8 @@ def test_idle_holder_is_shown_with_the_rent_that_it_pays_for_keeping_another_wai
     eventually(lambda: holder.show().rent == 720)
     began = time.monotonic()
     assert [line.starts_now for line in user.quote(gpus=1)] == [False] * 4
-    eventually(lambda: "idle for" in lab.cli("hosts").stdout.decode(), 20)
+    eventually(lambda: holder.show().gpu_idle_s >= IDLE_S, 20, every_s=0.1)
+    eventually(lambda: "idle for" in lab.cli("hosts").stdout.decode())
     assert "720.00" in lab.cli("hosts").stdout.decode()
     assert "GPU idle for" in lab.cli("show", str(holder.id)).stdout.decode()
     waiting.cancel()
