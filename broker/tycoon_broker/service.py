@@ -64,12 +64,9 @@ async def serve(
         directory.on_change = links.on_directory
         tasks.start(directory.follow())
         tasks.start(links.keep_time())
-<<<<<<< ours
         if seat.has_stood_by:
             tasks.start(links.summon(seat.spell_all()))
-=======
         tasks.start(Retention(records, session.now).run())
->>>>>>> theirs
         cycles = Cycles(life)
         tasks.start(cycles.run())
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)
