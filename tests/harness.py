@@ -16,7 +16,7 @@ from pathlib import Path
 
 import tycoon
 from tycoon.home import Home
-from tycoon_cli.cluster import settings
+from tycoon_cli.cluster import processes, settings
 from tycoon_cli.commands.cluster import services
 
 TYCOON = str(Path(sys.executable).with_name("tycoon"))
@@ -135,7 +135,9 @@ class Cluster:
         return json.loads(self.cli(*words, "--json", **options).stdout)
 
     def services(self):
-        """The rows of `tycoon status`, without the cost of a command."""
+        """The rows of `tycoon status`. It asks the services their roles, so it must be in their namespace."""
+        if self.prefix:
+            return self.json("status", check=False)["services"]
         home = Home(self.home)
         return services(home, settings.require(home))
 
@@ -145,12 +147,13 @@ class Cluster:
 
     def revive(self):
         """Start whatever is down."""
-        if any(service["state"] == "down" for service in self.services()):
+        home = Home(self.home)
+        if not all(processes.pid_of(home, name) for name in settings.require(home).services):
             self.cli("up")
 
     def kill(self, *names):
         for name in names:
-            kill(self.service(name)["pid"])
+            kill(processes.pid_of(Home(self.home), name))
 
     def cancel_all(self):
         admin = self.client()
