@@ -65,6 +65,8 @@ class StateFile:
     def __init__(self, path: Path) -> None:
         path.touch(mode=0o600)
         self._db = sqlite3.connect(path)
+        # First, so that opening the file takes no room: an agent must be able to restart on a full disk.
+        self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         stored = self._db.execute("PRAGMA user_version").fetchone()[0]
         if not 0 <= stored <= FORMAT:
             raise InvalidInput(
@@ -73,14 +75,14 @@ class StateFile:
                 code="bad_format",
             )
         self._db.executescript(
-            f"""
-            PRAGMA locking_mode = EXCLUSIVE;
+            """
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
-            PRAGMA user_version = {FORMAT};
             CREATE TABLE IF NOT EXISTS state (kind, key, value, PRIMARY KEY (kind, key)) WITHOUT ROWID;
             """
         )
+        if stored != FORMAT:
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
         self._unsaved: dict[tuple[str, int | str], Saved | None] = {}
         self._failing = False
 
