@@ -47,7 +47,10 @@ class DirectoryCopy:
         while True:
             try:
                 return await self.refresh(wait_s)
-            except Unavailable:
+            except (Unavailable, Unauthenticated) as error:
+                # A clock may jump between the making of a token and its check.
+                if isinstance(error, Unauthenticated) and error.code != "token_expired":
+                    raise
                 await asyncio.sleep(_RETRY_S)
 
     async def follow(self) -> None:

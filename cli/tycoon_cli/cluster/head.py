@@ -10,6 +10,7 @@ from tycoon.home import Home
 from tycoon_cli.cluster import redis_server, settings
 from tycoon_cli.cluster.settings import Settings
 from tycoon_core import heads
+from tycoon_core.errors import Unavailable
 from tycoon_core.messages.accounts import Member
 from tycoon_core.service import standby
 from tycoon_core.service.leadership import Seat
@@ -79,6 +80,8 @@ async def run(home: Home, local: Settings, name: str, listen: Listen) -> None:
             await tasks.watch(_serve_a_term(service, local, vault, seat, listen, tasks))
         except Deposed as cause:
             log.warning("%s This process stands by.", cause)
+        except Unavailable as cause:  # Redis went while the service was loading.
+            log.warning("%s This process begins again.", cause.detail)
         finally:
             await vault.close()
 
