@@ -10,7 +10,7 @@ from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.views import position_of
 from tycoon_core.errors import NotFound
-from tycoon_core.messages.jobs import OutputPage, OutputQuery
+from tycoon_core.messages.jobs import Output, OutputPage, OutputQuery
 
 _PAGE_BYTES = 1 << 20
 _PAGE_ATTEMPTS = 512
@@ -97,9 +97,17 @@ class Outputs:
         if task is not None and query.task is None and not (host in self._life.links or worth_waiting):
             return OutputPage([], query.offset, more=False, finished=ended, missing=[task])
         wait_s = 0 if ended else query.wait_s
-        return await self._read(
+        page = await self._read(
             host, job.id, OutputQuery(query.offset, wait_s, task=task, attempt=attempt.number)
         )
+        if page.finished and not page.pieces and query.offset < (attempt.status.output_bytes or 0):
+            whose = f"job {job.id}" if task is None else f"task {task} of job {job.id}"
+            detail = f"The log of {whose}, attempt {attempt.number}, has been removed from {host}."
+            if query.task == task and not (query.follow and job.may_repeat):
+                hint = "A host keeps logs as long as its `tycoon up --keep-records` says."
+                raise NotFound(detail, hint, code="log_removed")
+            page.pieces = [Output("stderr", f"[tycoon: {detail}]\n".encode())]  # Others may be left to read.
+        return page
 
 
 def _cursor(step: Step) -> str:
