@@ -1,7 +1,4 @@
-"""The broker's jobs and hosts in Redis. Only unfinished jobs are also kept in memory.
-
-Ids have no gaps, so a job up to `last_id` that has no record has been deleted for its age.
-"""
+"""The broker's jobs and hosts in Redis. Only unfinished jobs are also kept in memory."""
 
 import asyncio
 from collections import defaultdict
@@ -41,7 +38,7 @@ class Records:
         self.changing_finished = asyncio.Lock()
         """Held from reading a finished job until it has been run again or deleted."""
         self.live: dict[int, LiveJob] = {}
-        self.last_id = 0
+        self.last_id = self._deleted_up_to = 0
         self.offers: dict[str, Offer] = {}
         self.rules: dict[str, HostRules] = {}
         self.going_prices = GoingPrices()
@@ -53,6 +50,7 @@ class Records:
         latest = await read("ZRANGE", ENDED, -1, -1)
         await self.sweeper.load(float(await read("ZSCORE", ENDED, latest[0])) if latest else 0)
         self.last_id = int(await read("GET", "last_id") or 0)
+        self._deleted_up_to = int(await read("GET", "deleted_up_to") or 0)
         ids = sorted(map(int, await read("SMEMBERS", "unfinished")))
         for start in range(0, len(ids), _PAGE):
             page = ids[start : start + _PAGE]
@@ -194,6 +192,8 @@ class Records:
             if record.plan.array or record.plan.request:
                 self.store.write("UNLINK", f"tasks:{job_id}")
                 self.drop_rerun(job_id)
+        self._deleted_up_to = max(self._deleted_up_to, *ids)
+        self.store.write("SET", "deleted_up_to", self._deleted_up_to)
         self.store.write("HDEL", "jobs", *ids)
         self.store.write("ZREM", ENDED, *ids)
 
@@ -202,10 +202,8 @@ class Records:
         if job := self.live.get(job_id):
             return job
         # A job submitted during the read would come back as a second copy of a live one.
-        if not 0 < job_id <= self.last_id:
-            raise NotFound(f"There is no job {job_id}.", "`tycoon jobs` lists yours.", code="unknown_job")
-        if not (stored := await self.store.read("HGET", "jobs", job_id)):
-            raise self._too_old(job_id)
+        if job_id > self.last_id or not (stored := await self.store.read("HGET", "jobs", job_id)):
+            raise self._missing(job_id)
         record = _decode_job(stored)
         if tasks and record.plan.array:
             job = await self._with_tasks(record)
@@ -217,9 +215,11 @@ class Records:
     async def _check_kept(self, job_id: int) -> None:
         """After reading part of a job: had it been deleted meanwhile, it would seem never to have run."""
         if job_id not in self.live and not await self.store.read("HEXISTS", "jobs", job_id):
-            raise self._too_old(job_id)
+            raise self._missing(job_id)
 
-    def _too_old(self, job_id: int) -> NotFound:
+    def _missing(self, job_id: int) -> NotFound:
+        if not 0 < job_id <= self._deleted_up_to:  # Not `last_id`: a restore skips ids.
+            return NotFound(f"There is no job {job_id}.", "`tycoon jobs` lists yours.", code="unknown_job")
         keep_s = self.sweeper.keep_s
         return NotFound(
             f"Job {job_id} is too old: it has ended, and its record has been deleted.",

@@ -4,17 +4,14 @@ Only finished jobs are deleted, and no unfinished job waits for one of those: wh
 waited for it either end too or strike it off, in the same batch of writes.
 """
 
-import logging
 from collections.abc import Callable
-
-from redis.exceptions import RedisError
 
 from tycoon_broker import usage
 from tycoon_broker.records import ENDED, RERUN_DAYS, RERUNNABLE, Records
+from tycoon_broker.rewriting import rewrite_files
 from tycoon_core.bounds import DAY_S
 from tycoon_core.messages.usage import MAX_DAYS
 
-log = logging.getLogger(__name__)
 _BATCH = 100
 _USAGE_DAYS = "usage_days"
 _REWRITE_EVERY_S = DAY_S
@@ -51,14 +48,8 @@ class Retention:
         return list(await self._store.read("ZRANGEBYSCORE", key, "-inf", repr(cutoff_s), "LIMIT", 0, _BATCH))
 
     async def _rewrite_if_due(self) -> None:
-        """A deleted environment stays in the append-only file, which Redis rewrites only as it doubles."""
-        now_s = self._sweeper.clock.now_s()
-        if now_s - float(await self._store.read("GET", "rewritten_s") or 0) < _REWRITE_EVERY_S:
-            return
-        try:
-            await self._store.redis.bgrewriteaof()
-        except RedisError as error:
-            if not any(refusal in str(error).lower() for refusal in ("permission", "unknown command")):
-                return  # It is away, or busy with a rewrite that may have begun before the latest deletions.
-            log.warning("Deleted environments stay in Redis's file until it is rewritten: %s", error)
-        self._store.write("SET", "rewritten_s", now_s)
+        """Of itself, Redis does so only when its file has doubled, which on a quiet cluster takes years."""
+        store, now_s = self._store, self._sweeper.clock.now_s()
+        is_due = now_s - float(await store.read("GET", "rewritten_s") or 0) >= _REWRITE_EVERY_S
+        if is_due and await rewrite_files(store._vault.client):
+            store.write("SET", "rewritten_s", now_s)
