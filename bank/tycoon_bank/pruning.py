@@ -23,6 +23,12 @@ from tycoon_core.service.sweeping import Sweeper
 from tycoon_core.signing import Key, Signable
 
 log = logging.getLogger(__name__)
+MOST_ENTRIES = 2_000_000
+"""Entries this far from the end go whatever their age, unless all are to be kept for ever. Each account that
+pays at a host makes 8,640 a day, so age alone would let a busy cluster's journal outgrow the head's memory.
+"""
+_MARKS = 20
+"""At least so many marks fall within what is kept."""
 _encode = msgspec.msgpack.encode
 
 
@@ -36,7 +42,7 @@ class Pruner:
     def __init__(self, store: Store, key: Key, journal: Journal, keep_s: float) -> None:
         self._store, self._key, self._journal = store, key, journal
         self.sweeper = Sweeper(store, "journal", keep_s)
-        self._mark_every_s = min(keep_s / 20 or HOUR_S, HOUR_S)
+        self._mark_every_s = min(keep_s / _MARKS or HOUR_S, HOUR_S)
         self._latest = Mark(0, b"", -math.inf)
         self._retry_s = 0.0
         self._in_place = asyncio.Lock()
@@ -58,17 +64,28 @@ class Pruner:
             return (await self._replay(snapshot.checkpoint, snapshot.length)).report(snapshot, acknowledged)
 
     async def drop(self, cutoff_s: float) -> bool:
-        """Mark the journal's end if that is due, and prune up to the first mark if that is old enough."""
-        journal, store, now_s = self._journal, self._store, self.sweeper.clock.now_s()
-        if journal.length > self._latest.entry and now_s - self._latest.running_s >= self._mark_every_s:
+        self._mark_if_due()
+        await self._store.commit()
+        return await self._journal.statements.drop(cutoff_s) or await self._pass_first_mark(cutoff_s)
+
+    def _mark_if_due(self) -> None:
+        journal, now_s = self._journal, self.sweeper.clock.now_s()
+        new, waited_s = journal.length - self._latest.entry, now_s - self._latest.running_s
+        if new > 0 and (waited_s >= self._mark_every_s or new >= MOST_ENTRIES / _MARKS):
             self._latest = Mark(journal.length, journal.digest, now_s)
-            store.write("RPUSH", "marks", _encode(self._key.sign(self._latest)))
-        await store.commit()
+            self._store.write("RPUSH", "marks", _encode(self._key.sign(self._latest)))
+
+    def _is_due(self, mark: Mark, cutoff_s: float) -> bool:
+        is_far_back = self._journal.length - mark.entry >= MOST_ENTRIES
+        return mark.running_s <= cutoff_s or (is_far_back and self.sweeper.keep_s > 0)
+
+    async def _pass_first_mark(self, cutoff_s: float) -> bool:
+        store, now_s = self._store, self.sweeper.clock.now_s()
         if now_s < self._retry_s or not (stored := await store.read("LINDEX", "marks", 0)):
             return False
         if not (mark := unseal(stored, Mark, self._key.public)):
             log.warning("A mark in the journal is not signed by the bank, and is ignored.")
-        elif mark.running_s > cutoff_s:
+        elif not self._is_due(mark, cutoff_s):
             return False
         else:
             try:
@@ -89,9 +106,10 @@ class Pruner:
         if (count := mark.entry - number) <= 0:
             return
         checkpoint = (await self._replay(snapshot.checkpoint, count)).checkpoint(mark.entry, mark.digest)
-        # Lines go first: after a crash, the entries are still there to name the rest.
+        # Lines come first: after a crash, the entries are still there to name the rest.
         async for page in read_entries(store, count):
-            await self._journal.statements.prune(enumerate(map(decode_entry, page), number + 1))
+            entries = enumerate(map(decode_entry, page), number + 1)
+            await self._journal.statements.note_pruned(entries, mark.running_s)
             number += len(page)
         async with self._in_place:
             store.write("SET", "checkpoint", _encode(self._key.sign(checkpoint)))

@@ -1,7 +1,7 @@
 """Statements: an index of the journal with one line for each job, transfer and day of income or earnings.
 
-Reading one costs the lines shown, however long the account's history is, and writes nothing. A line is kept
-as long as the entry of its latest movement.
+Reading one costs the lines shown, however long the account's history is, and writes nothing. A line's age is
+that of its latest movement, and it may outlast that movement's entry.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,8 @@ from tycoon_core.service.store import Store
 
 _Label = tuple[str, int, str, str]
 """A line's kind, its number (the job, the day or the journal entry), the other party and the memo."""
+_Line = tuple[str, bytes, float]
+"""An account, an encoded label, and the time of a movement."""
 _encode = msgspec.msgpack.encode
 
 # One script, so that the lines and the balance are of the same instant.
@@ -63,7 +65,7 @@ class Statements:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._moved: set[tuple[str, bytes]] | None = None
-        """The lines that have moved since `prune` began to read."""
+        """The lines that have moved since `drop` began to read."""
 
     def record(self, number: int, entry: Entry) -> None:
         for account, label, micros in _movements(number, entry):
@@ -73,27 +75,44 @@ class Statements:
             if self._moved is not None:
                 self._moved.add((account, line))
 
-    async def prune(self, entries: Iterable[tuple[int, Entry]]) -> None:
-        """Delete the lines whose latest movement is among these. One call at a time; a repeat is harmless.
-
-        Times are only matched, never ordered, so a clock that has jumped makes no line seem old.
-        """
+    async def note_pruned(self, entries: Iterable[tuple[int, Entry]], stamp_s: float) -> None:
+        """List the lines whose latest movement is among these entries, for `drop`. A repeat is harmless."""
         times = {
             (account, _encode(label)): entry.at
             for number, entry in entries
             for account, label, _ in _movements(number, entry)
         }
+        if lines := await self._unmoved([(account, line, at) for (account, line), at in times.items()]):
+            self._store.write("RPUSH", "aging_lines", _encode((stamp_s, lines)))
+
+    async def drop(self, cutoff_s: float) -> bool:
+        """Delete the first batch of listed lines, if it is old enough. Call committed, one call at a time."""
+        if not (stored := await self._store.read("LINDEX", "aging_lines", 0)):
+            return False
+        try:
+            stamp_s, lines = msgspec.msgpack.decode(stored, type=tuple[float, list[_Line]])
+        except (ValueError, RecursionError):
+            stamp_s, lines = cutoff_s, []
+        if stamp_s > cutoff_s:
+            return False
         self._moved = moved = set[tuple[str, bytes]]()
         try:
             await self._store.commit()
-            keys, lines = [f"statement:{account}" for account, _ in times], [line for _, line in times]
-            stored = await self._store.read_script(_LATEST_MOVEMENTS, keys, *lines)
+            lines = await self._unmoved(lines)
         finally:
             self._moved = None
-        for ((account, line), at), latest in zip(times.items(), stored, strict=True):
-            if latest and float(latest) == at and (account, line) not in moved:
+        for account, line, _ in lines:
+            if (account, line) not in moved:
                 self._store.write("HDEL", f"lines:{account}", line)
                 self._store.write("ZREM", f"statement:{account}", line)
+        self._store.write("LPOP", "aging_lines")
+        return True
+
+    async def _unmoved(self, lines: list[_Line]) -> list[_Line]:
+        """Times are only matched, never ordered, so a clock that has jumped makes no line seem old."""
+        keys = [f"statement:{account}" for account, _, _ in lines]
+        times = await self._store.read_script(_LATEST_MOVEMENTS, keys, *(line for _, line, _ in lines))
+        return [line for line, at in zip(lines, times, strict=True) if at and float(at) == line[2]]
 
     async def read(self, ledger: Ledger, account: AccountInfo, limit: int, now: float) -> Statement:
         """Call with the account committed. Income that is due shows as today's, before it has an entry."""
