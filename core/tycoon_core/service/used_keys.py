@@ -88,6 +88,7 @@ class UsedKeys:
                     self._store.check_writable()
                     self._store.write("SET", _AGE, age.now_s())
                 self._retire()
+                continue
             await asyncio.sleep(1)
 
     def _retire(self) -> None:
