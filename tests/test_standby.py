@@ -12,7 +12,7 @@ import pytest
 
 import tycoon
 from harness import eventually, is_alive, running_cluster
-from sentinel import ask, replica_set
+from sentinel import replica_set
 from tycoon_core.service.vault import Deposed, Vault
 
 
@@ -118,14 +118,14 @@ def test_frozen_head_is_replaced_and_stands_by_when_it_wakes(heads):
 
 def test_acknowledged_writes_outlive_the_loss_of_the_primary_and_a_replica_that_lags(heads, replicas):
     first, _ = leader_first(heads)
-    lost = replicas.primary()
-    lagging = next(port for port in replicas.servers if port != lost)
+    lost = eventually(replicas.primary)
+    lagging = next(server for server in replicas.servers if server != lost)
     with traffic(first.user(income=0, balance=5000), first.client().account) as flows:
         replicas.kill(lagging)
         flows()
         replicas.kill(lost)
         replicas.start(lagging)
-    assert replicas.primary() not in (lost, lagging)
+    assert eventually(replicas.primary) not in (lost, lagging)
     replicas.start(lost)
 
 
@@ -151,7 +151,7 @@ def test_write_is_not_acknowledged_until_enough_replicas_have_it_and_then_applie
             await vault.close()
 
     asyncio.run(write())
-    assert ask(replicas.primary(), "GET", "tycoon:test:twice:count") == b"1"
+    assert eventually(replicas.primary).ask("GET", "tycoon:test:twice:count") == b"1"
 
 
 @pytest.mark.parametrize(
