@@ -4,6 +4,7 @@ import asyncio
 import heapq
 from collections.abc import AsyncIterator, Iterable
 from itertools import islice
+from typing import TypeVar
 
 from tycoon_broker import explain, views
 from tycoon_broker.directory import DirectoryCopy
@@ -23,6 +24,7 @@ from tycoon_core.messages.jobs import JobInfo, OutputPage, OutputQuery
 from tycoon_core.service.web import Api, Call, digest
 from tycoon_core.text import text_bytes
 
+T = TypeVar("T")
 _HOST_CONFIRMS_S = 2
 _FOLLOW_POLL_S = 30
 
@@ -58,6 +60,15 @@ class JobRoutes:
     def _view(self, call: Call, job: LiveJob) -> JobInfo:
         return views.job_view(self._life, job, call.caller)
 
+    async def _once_stored(self, reply: T, *shown: LiveJob) -> T:
+        """A job's end is told only once it is on disk, since after a takeover it could end differently."""
+        if any(job.finished and job.id in self._records.live for job in shown):
+            await self._store.commit()
+        return reply
+
+    async def _shown(self, call: Call, job: LiveJob) -> JobInfo:
+        return await self._once_stored(self._view(call, job), job)
+
     async def _managed(self, call: Call, action: str, *, tasks: bool = False) -> LiveJob:
         job = await self._records.find(call.job_id, tasks=tasks)
         permissions.check_may_manage(call.caller, job.record.terms, action)
@@ -92,7 +103,7 @@ class JobRoutes:
             lambda: self._dispatcher.on_submit(call.caller.name, spec, lines, awaited),
             int,
         )
-        return self._view(call, await self._records.find(job_id))
+        return await self._shown(call, await self._records.find(job_id))
 
     async def _jobs(self, call: Call, query: jobs.JobsQuery) -> list[JobInfo]:
         owner = None if query.everyone else call.caller.name
@@ -103,12 +114,12 @@ class JobRoutes:
             await self._store.commit()  # A job that has just ended is about to be among the finished.
         shown += await self._records.last_finished(owner, query.finished)
         by_id = {job.id: job for job in shown}
-        return [self._view(call, by_id[job_id]) for job_id in sorted(by_id)]
+        return await self._once_stored([self._view(call, by_id[job_id]) for job_id in sorted(by_id)], *shown)
 
     async def _job(self, call: Call, query: jobs.JobQuery) -> JobInfo:
         job = await self._records.find(call.job_id)
         await job.changes.until(lambda: query.reached(job.state), query.wait_s)
-        return self._view(call, job)
+        return await self._shown(call, job)
 
     async def _bid(self, call: Call, request: specs.BidRequest) -> JobInfo:
         job = await self._records.find(call.job_id)
@@ -125,14 +136,19 @@ class JobRoutes:
         # A host keeps the bids that it has confirmed, and reports them again.
         if job.is_array or not request.is_plain or not told or unconfirmed():
             await self._store.commit()
-        return views.job_view(self._life, job, call.caller, host_silent=bool(unconfirmed()))
+        view = views.job_view(self._life, job, call.caller, host_silent=bool(unconfirmed()))
+        return await self._once_stored(view, job)
 
     async def _cancel(self, call: Call, _: None) -> JobInfo:
         job = await self._overseen(call, "cancel")
-        self._store.check_writable()
+        try:
+            self._store.check_writable()
+        except Unavailable as trouble:
+            if trouble.code != "disk_full":  # The job may be what fills it, and its host is told at once.
+                raise
         self._dispatcher.on_cancel(job)
         await self._store.commit()
-        return self._view(call, job)
+        return await self._shown(call, job)
 
     async def _rerun(self, call: Call, _: None) -> JobInfo:
         async with (
@@ -148,30 +164,30 @@ class JobRoutes:
             await self._store.once(
                 call.key, b"rerun %d" % job.id, lambda: self._dispatcher.on_rerun(job, kept, awaited), int
             )
-        return self._view(call, job)
+        return await self._shown(call, job)
 
     async def _tasks(self, call: Call, query: jobs.TasksQuery) -> list[jobs.TaskInfo]:
         job = await self._managed(call, "list the tasks of", tasks=True)
         states = {at: job.tasks.state(at) for at in islice(views.task_positions(job, query), query.limit)}
         attempts = await self._records.attempts(job, [(at, job.tasks.attempt(at)) for at in states])
-        return [
-            views.task_view(job, *task, attempt)
-            for task, attempt in zip(states.items(), attempts, strict=True)
-        ]
+        tasks = zip(states.items(), attempts, strict=True)
+        return await self._once_stored([views.task_view(job, *task, attempt) for task, attempt in tasks], job)
 
     async def _why(self, call: Call, _: None) -> Explanation:
         job = await self._overseen(call, "ask about")
         as_owner = views.job_view(self._life, job, Member(job.record.terms.owner, "user", b""))
         answer = explain.explain(self._life, self._roster, job, as_owner)
         answer.job = self._view(call, job)
-        return answer
+        return await self._once_stored(answer, job)
 
     async def _outlook(self, call: Call, _: None) -> Outlook:
         job = await self._managed(call, "ask about")
-        return self._life.bids.outlook(job, self._view(call, job), self._life.clock())
+        outlook = self._life.bids.outlook(job, self._view(call, job), self._life.clock())
+        return await self._once_stored(outlook, job)
 
     async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
-        return await self._outputs.page(await self._managed(call, "read the output of", tasks=True), query)
+        job = await self._managed(call, "read the output of", tasks=True)
+        return await self._once_stored(await self._outputs.page(job, query), job)
 
     async def _logs(self, call: Call, logs: jobs.LogsQuery) -> AsyncIterator[bytes]:
         query = OutputQuery(task=logs.task, attempt=logs.attempt, follow=logs.follow)
