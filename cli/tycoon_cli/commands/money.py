@@ -151,6 +151,9 @@ def audit(args: argparse.Namespace) -> int:
         display.print_fields(
             {
                 "Journal entries": f"{report.entries:,}",
+                "Replayed": f"{report.replayed:,}, after the signed checkpoint at entry {report.checkpoint:,}"
+                if report.checkpoint
+                else None,
                 "Accounts": f"{report.accounts:,}",
                 "Issued": f"{format_credits(report.issued)} credits",
                 "Available in accounts": f"{format_credits(report.in_accounts)} credits",
