@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from tycoon_core.errors import InvalidInput
-from tycoon_core.faults import fault_at
+from tycoon_core.faults import check_length, fault_at
 
 MAX_DEPENDENCIES = 10_000
+_MAX_CHARS = 32 * MAX_DEPENDENCIES
 Condition = Literal["ok", "any", "failed"]
 _CONDITIONS: dict[str, Condition] = {
     **dict.fromkeys(("ok", "afterok"), "ok"),
@@ -26,7 +27,9 @@ def format_dependencies(after: Mapping[int, Condition]) -> list[str]:
 
 def parse_dependencies(items: Sequence[int | str]) -> dict[int, Condition]:
     found: dict[int, Condition] = {}
-    for text in map(str, items):
+    texts = list(map(str, items))
+    check_length("dependency", ",".join(texts), _MAX_CHARS, code="bad_dependency")
+    for text in texts:
         for piece in re.finditer(r"(?:^|,)\s*([^,]*)", text):
             for at, job, condition in _parse_piece(text, piece.start(1), piece[1].rstrip()):
                 if found.setdefault(job, condition) != condition:

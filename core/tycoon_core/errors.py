@@ -67,6 +67,13 @@ class TooLarge(TycoonError):
     status, title, code = 413, "Content Too Large", "too_large"
 
 
+class TooMany(TycoonError):
+    """Nothing was done, so the call can be repeated after `retry_after_s`."""
+
+    status, title, code = 429, "Too Many Requests", "too_many"
+    retry_after_s: ClassVar[int] = 1
+
+
 class Unavailable(TycoonError):
     status, title, code = 503, "Service Unavailable", "unavailable"
 

@@ -52,6 +52,8 @@ def hosts(args: argparse.Namespace) -> None:
 
 
 def _state(host: HostInfo) -> str:
+    if host.state == "up" and host.trouble:
+        return host.trouble
     return "drained" if host.state == "draining" and not host.jobs else host.state
 
 

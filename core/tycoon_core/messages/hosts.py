@@ -7,9 +7,10 @@ from typing import Literal
 import msgspec
 
 from tycoon_core.errors import InvalidInput
+from tycoon_core.faults import check_length
 from tycoon_core.messages.accounts import Request, check_name
 from tycoon_core.messages.cards import CardInfo
-from tycoon_core.selectors import LABEL_WORD, MAX_LABEL_CHARS
+from tycoon_core.selectors import LABEL_WORD, MAX_LABEL_CHARS, MAX_SELECTOR_CHARS
 
 ANYONE = "*"
 MAX_LABELS = 200
@@ -41,6 +42,7 @@ def check_dedication(dedicated: str | None, allowed: Sequence[str] | None) -> No
 
 
 def parse_tolerations(text: str) -> frozenset[str]:
+    check_length("list of dedications", text, MAX_SELECTOR_CHARS, code="invalid_input")
     names = frozenset(name.strip().lower() for name in text.split(",", MAX_LABELS)) - {""}
     for name in names:
         if not _LABEL.fullmatch(name):
@@ -52,7 +54,8 @@ class HostInfo(msgspec.Struct):
     """A host. `price` is in credits per core-hour, and `bids` is the hourly total of its busy jobs' bids.
 
     `labels` is all that selectors see; `given_labels` names those that an administrator set. A `dedicated`
-    host takes only jobs of the `allowed` accounts that tolerate it.
+    host takes only jobs of the `allowed` accounts that tolerate it. `trouble` says why a host that is up
+    takes no new job for now, such as "short of disk space".
     """
 
     name: str
@@ -74,6 +77,7 @@ class HostInfo(msgspec.Struct):
     silent_since: float | None = None
     mem_held_bytes: int = 0
     cards: list[CardInfo] = []
+    trouble: str | None = None
 
 
 class PricesQuery(Request):

@@ -5,21 +5,45 @@ One port serves both, so a cluster can start to listen without changing an addre
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import ssl
 from collections.abc import Sequence
+from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
+from tycoon_core.service.connections import Connection, Pool, capacity
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.tls import Credentials
 
-_BACKLOG = 1024
+_BACKLOG = 4096
 _GREETING_S = 30
-_MAX_GREETINGS = 512
+_ACCEPTS_AT_ONCE = 16
 _NO_DESCRIPTOR_S = 0.1
+_UNSENT_BYTES = 256 << 10
 _TLS_HANDSHAKE = b"\x16"
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Anyone can send what is not HTTP, and must not be able to fill the log that way."""
+    return not (
+        record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError)
+    )
+
+
+_log = logging.getLogger(__name__)
+_log.addFilter(_is_our_fault)
+HTTP_OPTIONS: dict[str, Any] = {
+    "access_log": None,
+    "logger": _log,
+    "auto_decompress": False,
+    "max_headers": 48,
+    "read_bufsize": 1 << 16,
+}
+"""For the runner that is given to `Listener.serve`."""
 
 
 class Listener:
@@ -33,56 +57,59 @@ class Listener:
         """Sent with every reply."""
         self._sockets = sockets
         self._context = _server_context(credentials) if credentials else None
-        self._greetings: dict[socket.socket, None] = {}
+        self._pool = Pool(capacity())
 
     async def serve(self, runner: web.AppRunner) -> None:
-        if self._context is None:
-            for listener in self._sockets:
-                await web.SockSite(runner, listener, backlog=_BACKLOG).start()
-            await asyncio.Event().wait()
-        else:
-            tasks = Supervisor()
-            for listener in self._sockets[1:]:
-                tasks.start(self._accept(listener, runner, tasks))
-            await tasks.watch(self._accept(self._sockets[0], runner, tasks))
+        tasks = Supervisor()
+        for listener in self._sockets[1:]:
+            tasks.start(self._accept(listener, runner, tasks))
+        await tasks.watch(self._accept(self._sockets[0], runner, tasks))
 
     async def _accept(self, listener: socket.socket, runner: web.AppRunner, tasks: Supervisor) -> None:
         listener.setblocking(False)
+        # Or the kernel would keep megabytes for each reader that has stalled.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         listener.listen(_BACKLOG)
         while True:
             await _readable(listener)
             try:
-                connection, _ = listener.accept()
+                for _ in range(_ACCEPTS_AT_ONCE):
+                    tasks.start(self._greet(listener.accept()[0], runner))
             except (BlockingIOError, ConnectionError):
                 continue
             except OSError:
                 await asyncio.sleep(_NO_DESCRIPTOR_S)
-                continue
-            if len(self._greetings) >= _MAX_GREETINGS:  # Silent callers must not keep others out.
-                oldest = next(iter(self._greetings))
-                del self._greetings[oldest]
-                with contextlib.suppress(OSError):
-                    oldest.shutdown(socket.SHUT_RDWR)
-            self._greetings[connection] = None
-            tasks.start(self._greet(connection, runner))
 
-    async def _greet(self, connection: socket.socket, runner: web.AppRunner) -> None:
+    async def _greet(self, accepted: socket.socket, runner: web.AppRunner) -> None:
+        task = asyncio.current_task()
         assert runner.server
-        with connection, contextlib.suppress(OSError):
-            try:
-                async with asyncio.timeout(_GREETING_S):
-                    await _readable(connection)
-                first = connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-            finally:
-                self._greetings.pop(connection, None)
-            is_tls = first == _TLS_HANDSHAKE
-            if first and (is_tls or _is_on_loopback(connection)):
-                await asyncio.get_running_loop().connect_accepted_socket(
-                    runner.server,
-                    socket.socket(fileno=connection.detach()),
-                    ssl=self._context if is_tls else None,
-                    ssl_handshake_timeout=_GREETING_S if is_tls else None,
-                )
+        assert task
+        connection, is_open = Connection(self._pool, runner.server(), task.cancel), False
+        self._pool.add(connection)
+        try:
+            with accepted, contextlib.suppress(OSError):
+                first = await _first_byte(accepted)
+                context = self._context if first == _TLS_HANDSHAKE else None
+                if first and (context or _is_on_loopback(accepted)):
+                    await asyncio.get_running_loop().connect_accepted_socket(
+                        lambda: connection,
+                        socket.socket(fileno=accepted.detach()),
+                        ssl=context,
+                        ssl_handshake_timeout=_GREETING_S if context else None,
+                    )
+                    is_open = True
+        finally:
+            if not is_open:
+                self._pool.remove(connection)
+
+
+async def _first_byte(accepted: socket.socket) -> bytes:
+    flags = socket.MSG_PEEK | socket.MSG_DONTWAIT
+    with contextlib.suppress(BlockingIOError):
+        return accepted.recv(1, flags)
+    async with asyncio.timeout(_GREETING_S):
+        await _readable(accepted)
+    return accepted.recv(1, flags)
 
 
 async def _readable(watched: socket.socket) -> None:

@@ -5,7 +5,8 @@ import hashlib
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from aiohttp import web
@@ -13,23 +14,26 @@ from aiohttp import web
 from tycoon_core import __version__, routes
 from tycoon_core.errors import (
     Forbidden,
-    InvalidInput,
     NotFound,
-    TooLarge,
+    TooMany,
     TycoonError,
     Unauthenticated,
     WrongMethod,
 )
 from tycoon_core.messages.accounts import Member, Role, check_idempotency_key
 from tycoon_core.messages.jobs import Health, parse_job_id
-from tycoon_core.service import openapi
-from tycoon_core.service.listening import Listener
+from tycoon_core.service import bodies, openapi
+from tycoon_core.service.connections import STRANGERS, capacity
+from tycoon_core.service.listening import HTTP_OPTIONS, Listener
+from tycoon_core.service.turns import Turns
+from tycoon_core.tokens import BROKER_PRINCIPAL
 
 log = logging.getLogger(__name__)
 R = TypeVar("R")
 _NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 _LAST_REPLIES_S = 0.05
 _CLOSE_S = 2
+_MAX_DETAIL_CHARS = 4000
 
 
 class Call(NamedTuple):
@@ -59,18 +63,13 @@ class Api:
         self._service = service
         self._authenticate = authenticate
         self._routes: list[routes.Route[Any]] = [routes.HEALTH]
-        self._app = web.Application(client_max_size=routes.MAX_BODY_BYTES)
+        self._app = web.Application()
         self._answering: set[asyncio.Task[Any]] = set()
+        self._turns = Turns(capacity() // 2)
         health = Health(service, cluster, __version__)
-
-        async def answer_health(request: web.Request) -> web.StreamResponse:
-            return _reply(request, health)
-
-        async def answer_openapi(request: web.Request) -> web.StreamResponse:
-            return _reply(request, openapi.document(service, self._routes))
-
-        self._app.router.add_get(routes.HEALTH.path, answer_health)
-        self._app.router.add_get("/openapi.json", answer_openapi)
+        document = cache(lambda: openapi.document(service, self._routes))
+        self._add_public("GET", routes.HEALTH.path, lambda request: _reply(request, health))
+        self._add_public("GET", "/openapi.json", lambda request: _reply(request, document()))
 
     def add(
         self,
@@ -79,22 +78,27 @@ class Api:
         roles: Sequence[Role],
     ) -> None:
         async def answer(call: Call) -> web.StreamResponse:
-            result = await handler(call, await _parse(route, call.http))
+            result = await handler(call, await bodies.parse(route, call.http))
             if route.reply is bytes:
-                return await _stream(call.http, result)
-            return _reply(call.http, result)
+                return await self._stream(call, result)
+            response = _reply(call.http, result)
+            self._turns.sent(call.caller.name, len(cast(bytes, response.body)))
+            return response
 
         self._routes.append(route)
-        self.add_raw(route.method, route.path, answer, roles)
+        self._add_for_members(route.method, route.path, answer, roles, route)
 
     def add_for_guests(self, route: routes.Route[R], handler: Callable[[str, Any], Awaitable[R]]) -> None:
         """For callers who have no key here yet. The handler gets their bearer token, and must judge it."""
 
-        async def answer(token: str, request: web.Request) -> web.StreamResponse:
-            return _reply(request, await handler(token, await _parse(route, request)))
+        async def answer(request: web.Request) -> web.StreamResponse:
+            return _reply(request, await handler(self._token(request), await bodies.parse(route, request)))
+
+        def admit(request: web.Request) -> Awaitable[web.StreamResponse]:
+            return self._in_turn(STRANGERS, request, partial(answer, request), route)
 
         self._routes.append(route)
-        self._add_guarded(route.method, route.path, answer)
+        self._add_guarded(route.method, route.path, admit)
 
     def add_raw(
         self,
@@ -103,31 +107,107 @@ class Api:
         answer: Callable[[Call], Awaitable[web.StreamResponse]],
         roles: Sequence[Role],
     ) -> None:
-        async def admit(token: str, request: web.Request) -> web.StreamResponse:
-            caller = await self._authenticate(token)
-            if caller.role not in roles:
-                raise Forbidden(
-                    f"This needs the role {' or '.join(roles)}; {caller.name} has the role {caller.role}."
-                )
-            return await answer(Call(caller, request))
+        """For a WebSocket, which sets limits of its own on what it reads."""
+
+        async def take_over(call: Call) -> web.StreamResponse:
+            with bodies.reading(call.http):
+                return await answer(call)
+
+        self._add_for_members(method, path, take_over, roles)
+
+    def _add_for_members(
+        self,
+        method: str,
+        path: str,
+        answer: Callable[[Call], Awaitable[web.StreamResponse]],
+        roles: Sequence[Role],
+        route: routes.Route[Any] | None = None,
+    ) -> None:
+        async def admit(request: web.Request) -> web.StreamResponse:
+            try:
+                caller = await self._authenticate(self._token(request))
+                if caller.role not in roles:
+                    raise Forbidden(
+                        f"This needs the role {' or '.join(roles)}; {caller.name} has the role {caller.role}."
+                    )
+            except TycoonError as refusal:
+                return await self._reply_in_turn(request, partial(_refusal, refusal))
+            bodies.connection_of(request).belongs_to(caller.name)
+            return await self._in_turn(caller.name, request, partial(answer, Call(caller, request)), route)
 
         self._add_guarded(method, path, admit)
 
+    def _add_public(self, method: str, path: str, reply: Callable[[web.Request], web.Response]) -> None:
+        for each in (method, "HEAD") if method == "GET" else (method,):
+            self._add_guarded(
+                each, path, lambda request: self._reply_in_turn(request, partial(reply, request))
+            )
+
+    def _reply_in_turn(
+        self, request: web.Request, reply: Callable[[], web.Response]
+    ) -> Awaitable[web.StreamResponse]:
+        """A flood of calls that need no key, or are refused, waits for its turns like any other."""
+
+        async def answer() -> web.StreamResponse:
+            return reply()
+
+        return self._turns.take(STRANGERS, answer)
+
+    async def _in_turn(
+        self,
+        name: str,
+        request: web.Request,
+        answer: Callable[[], Awaitable[web.StreamResponse]],
+        route: routes.Route[Any] | None,
+    ) -> web.StreamResponse:
+        def begin() -> Awaitable[web.StreamResponse]:
+            if route is None or route.method != "GET":  # A change is seen through, whoever hangs up.
+                bodies.connection_of(request).on_lost = None
+            return answer()
+
+        if name == BROKER_PRINCIPAL:  # It calls for everyone, in the turns that they took there.
+            return await begin()
+        try:
+            return await self._turns.take(name, begin, route, bodies.size_of(route, request))
+        except TooMany as refusal:
+            return await self._reply_in_turn(request, partial(_refusal, refusal))
+
+    async def _stream(self, call: Call, chunks: Any) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8", **_NO_SNIFFING})
+        await response.prepare(call.http)
+        try:
+            async for chunk in chunks:
+                bodies.connection_of(call.http).buffers(len(chunk))
+                self._turns.sent(call.caller.name, len(chunk))
+                await response.write(chunk)
+                await self._turns.take_again(call.caller.name)
+        except TycoonError:
+            # The status line is gone, so only a broken connection can say that the body is cut short.
+            if call.http.transport:
+                call.http.transport.close()
+        return response
+
+    def _token(self, request: web.Request) -> str:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthenticated(
+                "The request has no bearer token.",
+                f'Send "Authorization: Bearer $(tycoon token --for {self._service})".',
+            )
+        return token.strip()
+
     def _add_guarded(
-        self, method: str, path: str, answer: Callable[[str, web.Request], Awaitable[web.StreamResponse]]
+        self, method: str, path: str, answer: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> None:
         async def guarded(request: web.Request) -> web.StreamResponse:
             task = asyncio.current_task()
             assert task
+            connection = None
             self._answering.add(task)
             try:
-                scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-                if scheme.lower() != "bearer":
-                    raise Unauthenticated(
-                        "The request has no bearer token.",
-                        f'Send "Authorization: Bearer $(tycoon token --for {self._service})".',
-                    )
-                return await answer(token.strip(), request)
+                connection = bodies.connection_of(request)
+                connection.on_lost = task.cancel
+                return await answer(request)
             except TycoonError as error:
                 return _refusal(error)
             except ConnectionError:
@@ -136,11 +216,13 @@ class Api:
                 log.exception("%s %s failed", method, path)
                 return _refusal(TycoonError(f"The {self._service} hit a bug.", "Its log has the traceback."))
             finally:
+                if connection:
+                    connection.on_lost = None
                 self._answering.remove(task)
 
         self._app.router.add_route(method, path, guarded)
 
-    async def _no_route(self, request: web.Request) -> web.StreamResponse:
+    def _no_route(self, request: web.Request) -> web.Response:
         allowed = sorted(
             {route.method for route in self._routes if re.fullmatch(openapi.pattern(route), request.path)}
         )
@@ -153,7 +235,7 @@ class Api:
         return response
 
     async def serve(self, listener: Listener) -> None:
-        async def answer_ca(request: web.Request) -> web.StreamResponse:
+        def answer_ca(request: web.Request) -> web.Response:
             return web.Response(text=listener.ca, content_type="application/x-pem-file")
 
         async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -162,9 +244,9 @@ class Api:
         self._app.on_response_prepare.append(add_headers)
         self._app.on_shutdown.append(self._end_calls)
         if listener.ca:
-            self._app.router.add_get(routes.CA_PATH, answer_ca)
-        self._app.router.add_route("*", "/{rest:.*}", self._no_route)
-        runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=_CLOSE_S)
+            self._add_public("GET", routes.CA_PATH, answer_ca)
+        self._add_public("*", r"/{rest:[\s\S]*}", self._no_route)
+        runner = web.AppRunner(self._app, shutdown_timeout=_CLOSE_S, **HTTP_OPTIONS)
         await runner.setup()
         try:
             await listener.serve(runner)
@@ -179,45 +261,26 @@ class Api:
             task.cancel()
 
 
-async def _parse(route: routes.Route[Any], request: web.Request) -> Any:
-    if route.request is None:
-        return None
-    try:
-        if route.method == "GET":
-            return msgspec.convert(dict(request.query), route.request, strict=False)
-        if (request.content_length or 0) > routes.MAX_BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(routes.MAX_BODY_BYTES, request.content_length or 0)
-        codec = msgspec.msgpack if request.headers.get("Content-Type") == routes.MSGPACK else msgspec.json
-        return codec.decode(await request.read(), type=route.request)
-    except web.HTTPRequestEntityTooLarge:
-        raise TooLarge(f"A request has at most {routes.MAX_BODY_BYTES >> 20} MiB.") from None
-    except (ValueError, RecursionError, web.RequestPayloadError) as error:
-        raise InvalidInput(f"The request is malformed: {str(error)[:300]}.", "See /openapi.json.") from None
-
-
 def _reply(request: web.Request, result: object) -> web.Response:
     if routes.MSGPACK in request.headers.get("Accept", ""):
-        return web.Response(body=msgspec.msgpack.encode(result), content_type=routes.MSGPACK)
-    return web.Response(body=msgspec.json.encode(result), content_type=routes.JSON)
-
-
-async def _stream(request: web.Request, chunks: Any) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8", **_NO_SNIFFING})
-    await response.prepare(request)
-    try:
-        async for chunk in chunks:
-            await response.write(chunk)
-    except TycoonError:
-        # The status line is gone, so only a broken connection can say that the body is cut short.
-        if request.transport:
-            request.transport.close()
-    return response
+        body, media = msgspec.msgpack.encode(result), routes.MSGPACK
+    else:
+        body, media = msgspec.json.encode(result), routes.JSON
+    bodies.connection_of(request).buffers(len(body))
+    return web.Response(body=body, content_type=media)
 
 
 def _refusal(error: TycoonError) -> web.Response:
-    return web.Response(
-        status=error.status,
-        body=msgspec.json.encode(error.problem()),
-        content_type="application/problem+json",
-        headers={"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthenticated) else None,
+    problem = error.problem()
+    # It may quote the request, of any length and with bytes that are not UTF-8.
+    problem.detail, problem.hint = (
+        text[:_MAX_DETAIL_CHARS].encode(errors="replace").decode() for text in (problem.detail, problem.hint)
     )
+    response = web.Response(
+        status=error.status, body=msgspec.json.encode(problem), content_type="application/problem+json"
+    )
+    if isinstance(error, Unauthenticated):
+        response.headers["WWW-Authenticate"] = "Bearer"
+    if isinstance(error, TooMany):
+        response.headers["Retry-After"] = str(error.retry_after_s)
+    return response
