@@ -9,6 +9,7 @@ import os
 import pwd
 import shlex
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -26,11 +27,10 @@ from tycoon_core.files import read_document
 from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.tokens import BANK, BROKER
 from tycoon_core.units import format_size
-from tycoon_hostagent import procfs
+from tycoon_hostagent import disk, procfs
 
 T = TypeVar("T")
 _ANSWER_S = 3
-_DISK_FULL_BYTES = 50 << 20
 _DISK_LOW_BYTES = 1 << 30
 _DUTY_CYCLE = "duty-cycle"
 
@@ -99,8 +99,19 @@ def _check_home(home: Home) -> Iterator[Finding]:
         yield Finding(
             "home", "warn", f"Others can write to {folder}.", f"chmod go-w {shlex.quote(str(folder))}"
         )
+    elif not os.geteuid() and (shared := next(_open_to_others(folder), None)):
+        detail = f"A user other than root can change {shared}, and so choose where root's services write."
+        yield Finding("home", "warn", detail, "Keep root's home in a folder such as /var/lib/tycoon.")
     else:
         yield Finding("home", "ok", f"Only its owner can write to {folder}.")
+
+
+def _open_to_others(folder: Path) -> Iterator[Path]:
+    real = folder.resolve()
+    for each in (real, *real.parents):
+        found = each.stat()
+        if found.st_uid or (found.st_mode & 0o022 and not found.st_mode & stat.S_ISVTX):
+            yield each
 
 
 def _check_keys(home: Home) -> Iterator[Finding]:
@@ -262,13 +273,19 @@ class _Machine:
             )
 
     def disk(self) -> Iterator[Finding]:
-        free = shutil.disk_usage(_nearest_existing(self._home.path)).free
+        logs = self._home.path / "agent/logs"
+        folders = _nearest_existing(self._home.path), _nearest_existing(logs)
+        free = min(shutil.disk_usage(folder).free for folder in folders)
         detail = f"{format_size(free)} free for the books and jobs' output."
-        if free >= _DISK_LOW_BYTES:
-            yield Finding("disk", "ok", detail)
+        hint = f"Free some space. Ended jobs' output in {logs} can be deleted."
+        if not all(map(disk.has_room, folders)):
+            yield Finding(
+                "disk", "fail", f"{detail} That is too little space or too few inodes for jobs.", hint
+            )
+        elif free < _DISK_LOW_BYTES:
+            yield Finding("disk", "warn", detail, hint)
         else:
-            hint = f"Free some space. Ended jobs' output in {self._home.path / 'agent/logs'} can be deleted."
-            yield Finding("disk", "fail" if free < _DISK_FULL_BYTES else "warn", detail, hint)
+            yield Finding("disk", "ok", detail)
 
     def _agent_uid(self) -> int:
         return os.stat(f"/proc/{self._pids['agent']}").st_uid if "agent" in self._pids else os.geteuid()

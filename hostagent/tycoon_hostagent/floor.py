@@ -8,6 +8,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
+from signal import SIGKILL
 
 from tycoon_core.money import HOUR_S
 from tycoon_core.units import format_duration
@@ -24,7 +25,8 @@ _SHORTEST_WATCH_S = 0.1
 _SLEEPER_WATCH_S = 1
 _SMOOTHING_S = 0.5
 _NOTICEABLE_CORES = 0.02
-_NOTES = {
+NOTES = {
+    "disk_full": "Its output waits for room on the host's disk, and so does the job once it writes more.",
     "stopping": "It has been told to stop.",
     "budget_spent": "It has spent its budget, so it runs on leftover capacity.",
     "out_of_credits": "Its account is out of credits, so it runs on leftover capacity until income arrives.",
@@ -38,7 +40,7 @@ class Floor:
     def __init__(self, parts: Parts, report: Callable[[list[HostJob]], None]) -> None:
         self._auction = Auctioneer(len(parts.cpus))
         self._driver, self._cashier, self._state = parts.driver, parts.cashier, parts.state
-        self._holdings = parts.holdings
+        self._holdings, self._process_cap = parts.holdings, parts.process_cap
         self._progress, self._cluster_now = parts.progress, parts.session.now
         self.prices = PriceHistory(parts.state.load(PriceHour))
         self._report = report
@@ -70,6 +72,7 @@ class Floor:
         if key in self._jobs:
             self._meter(time.monotonic(), sample=False)
             job.blame(self._holdings.meter_memory(job.state))
+            job.refusal = job.refusal or self._process_cap.refusal(job.state.slot)
             del self._jobs[key], self._auction.bidders[key]
             self._reported.pop(key, None)
             self.clear()
@@ -119,13 +122,15 @@ class Floor:
             job.bidder.stopping = job.state.stop is not None
             if job.bidder.stopping:
                 status.reason = "stopping"
+            elif job.stalled:
+                status.reason = "disk_full"
             elif status.spent_micros == job.state.terms.budget_micros:
                 status.reason = "budget_spent"
             elif part < 1 and job.state.terms.rate_micros:
                 status.reason = "out_of_credits" if self._cashier.is_broke(owner) else "bank_unreachable"
             else:
                 status.reason = None
-            status.detail = _NOTES.get(status.reason or "")
+            status.detail = job.explain(NOTES.get(status.reason or ""))
         return rates
 
     async def run(self) -> None:
@@ -212,17 +217,27 @@ class Floor:
         if sample and not ended and watched_s >= (_SLEEPER_WATCH_S if asleep else _SHORTEST_WATCH_S):
             job.bidder.demand = self._driver.demand(state.slot, watched_ns, watched_s)
             job.watched, job.measured = (now, cpu_ns), True
+            self._count_processes(job)
         elif not job.measured or (ended and not job.bidder.demand):
             job.bidder.demand = demand.guess(watched_ns, watched_s)
         used_core_s, elapsed_s = (cpu_ns - state.cpu_ns) / 1e9, now - state.metered_at
         if elapsed_s > 0:
-            state.progress_s += elapsed_s * job.bidder.speed(used_core_s / elapsed_s)
+            if used_core_s or not job.stalled:  # Waiting for the host's disk is not time at full speed.
+                state.progress_s += elapsed_s * job.bidder.speed(used_core_s / elapsed_s)
             newness = 1 - math.exp(-elapsed_s / _SMOOTHING_S) if state.cpu_ns else 1
             status.measured_cores += (used_core_s / elapsed_s - status.measured_cores) * newness
         state.cpu_ns, state.metered_at, status.cpu_s = cpu_ns, now, cpu_ns / 1e9
         status.work_s = state.progress_s
         self._state.touch(state)
         return used_core_s
+
+    def _count_processes(self, job: HostJob) -> None:
+        slot = job.state.slot
+        job.refusal = job.refusal or self._process_cap.refusal(slot)
+        if outcome := self._process_cap.excess(slot):
+            job.blame(outcome)
+            self._driver.pause(slot, True)  # Or those that are killed last would replace the first.
+            self._driver.signal(slot, SIGKILL)
 
 
 def _budget_left(job: HostJob) -> float:

@@ -26,6 +26,10 @@ class HostJob:
     tally: Tally = field(default_factory=Tally)
     card_paying_micros: float = 0.0
     changes: Changes = field(default_factory=Changes)
+    refusal: str | None = None
+    """Says that the kernel has refused it a process."""
+    unwanted: bool = False
+    """The broker has asked for its end, so that waits for nothing."""
 
     @property
     def over(self) -> bool:
@@ -34,6 +38,18 @@ class HostJob:
     @property
     def drained(self) -> bool:
         return self.lost or bool(self.fate and self.fate.drained)
+
+    @property
+    def stalled(self) -> bool:
+        return not self.drained and bool(self.fate and self.fate.stalled)
+
+    def explain(self, detail: str | None) -> str | None:
+        """`detail`, and the caps that the job has met."""
+        clipped = self.fate and self.fate.clipped
+        if not (clipped or self.refusal):
+            return detail
+        about_log = "Its log went over the host's --max-log, so only its start and its end are kept."
+        return " ".join(filter(None, (detail, self.refusal, about_log if clipped else None)))
 
     @property
     def bid_micros(self) -> float:

@@ -15,12 +15,13 @@ import msgspec
 from tycoon_core.messages import link
 from tycoon_core.messages.link import Status
 from tycoon_core.service.tasks import Supervisor
-from tycoon_hostagent import launch, logfile, ranks
+from tycoon_hostagent import disk, launch, logfile, procfs, ranks
 from tycoon_hostagent.auction import Bidder
-from tycoon_hostagent.floor import Floor
+from tycoon_hostagent.floor import NOTES, Floor
 from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.keeper import protocol
-from tycoon_hostagent.parts import Parts
+from tycoon_hostagent.log_retention import LogRetention
+from tycoon_hostagent.parts import EARLIER_BOOT, Parts
 from tycoon_hostagent.slots import Slots
 from tycoon_hostagent.state import JobState, Outcome
 
@@ -32,6 +33,8 @@ _DRAIN_S = 1
 """How long output may keep coming after the main process has exited, say from a `tee`."""
 _LAST_OUTPUT_S = 10
 _CLAIM_WAIT_S = 2
+_TRY_AGAIN_S = 2
+_NO_ROOM, _NO_KEEPER = "short of disk space", "starting its job keeper"
 _decode_payload = msgspec.msgpack.Decoder(link.Payload).decode
 _CANCELLED = Outcome("cancelled", "cancelled", None)
 
@@ -48,7 +51,28 @@ class Jobs:
         self._inventory: protocol.Inventory | None = None
         self._living: set[int] = set()
         self.floor = Floor(parts, self.report)
-        self.known = {state.terms.key: _job(state) for state in parts.state.load(JobState)}
+        self.known = {state.terms.key: _job(state) for state in parts.inherited}
+        parts.inherited.clear()
+        self._declined_for: str | None = None
+        self._no_room_until = 0.0
+        self._keeper_is_old = False
+        tasks.start(LogRetention(parts.folder, parts.bounds.keep_records_s).run(self._logs_in_use))
+
+    def _logs_in_use(self) -> set[str]:
+        return {_log_path(job.state.terms) for job in self.unfinished()}
+
+    def _present_trouble(self) -> str | None:
+        if not self._keeper.connected:
+            return _NO_KEEPER
+        with contextlib.suppress(FileNotFoundError):  # With its home deleted, the agent is about to end.
+            if time.monotonic() < self._no_room_until or not disk.has_room(self._parts.folder / "logs"):
+                return _NO_ROOM
+        return None
+
+    def trouble(self) -> str | None:
+        """Why no new job is taken. A job's refusal shows here at least once, so that its end is news too."""
+        declined_for, self._declined_for = self._declined_for, None
+        return self._present_trouble() or declined_for
 
     def reports(self, jobs: list[HostJob]) -> list[link.Report]:
         return [link.Report(job.state.terms.key, job.state.terms.bid, job.state.status) for job in jobs]
@@ -74,10 +98,13 @@ class Jobs:
             self.known[terms.key] = job
             self._conclude(job, Outcome("cancelled", "cancelled", "Cancelled before it started."), None)
             return
+        if trouble := self._present_trouble():
+            self._decline_for_now(terms.key, trouble)
+            return
         place, progress_path = self._slots.take()
         job.state.slot = place.slot
         if not self._state.save(job.state):
-            self._decline(job, "The host cannot write to its disk.")
+            self._decline(job, protocol.Failure("The host cannot write to its disk.", no_room=True))
             self._tasks.start(self._slots.destroy(place.slot))
             return
         self.known[terms.key] = job
@@ -85,9 +112,11 @@ class Jobs:
         unix_user = self._parts.host.members[terms.owner].unix_user
         given = {b"TYCOON_PROGRESS": progress_path.encode(), **ranks.variables(terms)}
         given |= self._holdings.gpus.environment(terms.cards)
+        defaults, process_cap = ranks.defaults(terms, self._interface), self._parts.process_cap
         program = launch.encode_program(
-            terms, payload, assign.line, unix_user, given, ranks.defaults(terms, self._interface)
+            terms, payload, assign.line, unix_user, given, defaults, process_cap.most_for_user
         )
+        process_cap.admit(place.slot)
         self._holdings.take(job.state)
         self._holdings.close_other_cards(job.state)
         self._keeper.send(
@@ -98,6 +127,7 @@ class Jobs:
                 payload.script is not None,
                 program,
                 pausable=terms.gpu_mem_bytes is not None,
+                max_log_bytes=self._parts.bounds.max_log_bytes,
             )
         )
         job.trusted_until = now + _TRUST_S * assign.solvent
@@ -139,6 +169,9 @@ class Jobs:
             self.floor.set_rent(job, 0)
 
     async def on_probe(self, probe: link.Probe) -> None:
+        if trouble := self._present_trouble():
+            self._decline_for_now(probe.key, trouble)
+            return
         meetings = (job.state.terms.rendezvous for job in self.unfinished())
         taken = {meeting.port for meeting in meetings if meeting}
         unix_user = self._parts.host.members[probe.owner].unix_user
@@ -147,8 +180,9 @@ class Jobs:
 
     def on_stop(self, key: int, grace_s: float | None = None) -> None:
         if job := self._unfinished(key):
-            job.grace_s = grace_s
+            job.grace_s, job.unwanted = grace_s, True
             job.stop(_CANCELLED)
+            job.changes.notify()
             self._enforce([job])
 
     def _unfinished(self, key: int) -> HostJob | None:
@@ -167,12 +201,12 @@ class Jobs:
 
     def on_inventory(self, inventory: protocol.Inventory) -> None:
         """Match what should be running with what the keeper has."""
-        self._inventory = inventory
+        self._inventory, self._keeper_is_old = inventory, not inventory.caps_logs
         fates = {fate.job: fate for fate in inventory.fates}
         self._slots.abandon_spares()
         for job in self.unfinished():
             state, key = job.state, job.state.terms.key
-            fate = fates.pop(key, None)
+            fate, same_boot = fates.pop(key, None), state.keeper_lineage != EARLIER_BOOT
             if fate is None and state.keeper_lineage == inventory.lineage and state.status.state == "pending":
                 # The last agent died just before the launch. Left out of Hello, the job is sent again.
                 del self.known[key]
@@ -180,19 +214,22 @@ class Jobs:
                 continue
             if fate is None:
                 job.lost = True
-                if state.status.pid and not self._parts.rebooted:
+                if state.status.pid and same_boot:
                     self._driver.adopt(state.slot, launch.marks(state.terms), state.status.pid, None)
             else:
                 self.on_fate(fate)
             if key not in self._living:
-                if fate and not self._parts.rebooted:
+                if fate and same_boot:
                     self._holdings.take(state)
                     self.floor.resume(job)
+                    self._parts.process_cap.resume(state.slot)
                 self._follow(job)
             job.changes.notify()
         for key in fates:
             self._keeper.send(protocol.Release(key))
-        for slot in self._slots.unused({job.state.slot for job in self.unfinished()}):
+        job_slots = {job.state.slot for job in self.unfinished()}
+        self._parts.progress.keep_only(job_slots)
+        for slot in self._slots.unused(job_slots):
             self._tasks.start(self._slots.destroy(slot))
         self._state.commit()
         self._slots.fill()
@@ -204,7 +241,9 @@ class Jobs:
         assert self._inventory
         job.fate, status = fate, job.state.status
         if fate.started:
-            self._driver.adopt(job.state.slot, launch.marks(job.state.terms), fate.pid, self._inventory.pid)
+            if job.state.keeper_lineage != EARLIER_BOOT:
+                pid = 0 if fate.exit and procfs.process(fate.pid) else fate.pid  # It is a stranger's by now.
+                self._driver.adopt(job.state.slot, launch.marks(job.state.terms), pid, self._inventory.pid)
             if status.state == "pending":
                 status.state, status.pid, status.started_at = "running", fate.pid, self._parts.session.now()
                 self._state.touch(job.state)
@@ -251,29 +290,56 @@ class Jobs:
         settles = not any(map(self.floor.holds, self.attempts_of(state.terms.id)))
         await self._slots.destroy(state.slot)
         self._holdings.let_go(state)
+        self._parts.process_cap.release(state.slot)
         await job.changes.until(lambda: job.over, None)
-        await job.changes.until(lambda: job.drained, _LAST_OUTPUT_S)
+        await self._await_last_output(job)
         if settles and (state.status.spent_micros or state.terms.task is not None):
             await self._parts.cashier.settle_now(state.terms.owner, _CLAIM_WAIT_S)
         self._living.remove(state.terms.key)
         if job.fate and job.fate.failure and job.fate.failure.declined:
             del self.known[state.terms.key]
-            self._decline(job, job.fate.failure.detail)
+            self._decline(job, job.fate.failure)
         else:
             self._conclude(job, *launch.judge(job.fate, state.stop))
         while not self._state.commit():
             await asyncio.sleep(1)
         self._keeper.send(protocol.Release(state.terms.key))
+        if self._keeper_is_old and not self.unfinished():  # It would otherwise last as long as this agent.
+            self._keeper_is_old = False
+            await self._keeper.close(expect_exit=True)
 
-    def _decline(self, job: HostJob, detail: str) -> None:
+    async def _await_last_output(self, job: HostJob) -> None:
+        """The keeper drops what it holds of a job that is released, so a full disk is waited out."""
+        status = job.state.status
+        while not await job.changes.until(lambda: job.drained, _LAST_OUTPUT_S) and job.stalled:
+            if job.unwanted:
+                return
+            status.reason, status.detail = "disk_full", NOTES["disk_full"]
+            self.report([job])
+            await job.changes.until(lambda: job.unwanted or not job.stalled, None)
+
+    def _decline(self, job: HostJob, failure: protocol.Failure) -> None:
         self._state.delete(job.state)
-        self._send(link.Declined(job.state.terms.key, detail))
+        if failure.no_room:  # Perhaps on another disk than the one that is watched, such as that of /tmp.
+            self._no_room_until = time.monotonic() + _TRY_AGAIN_S
+            self._decline_for_now(job.state.terms.key, _NO_ROOM)
+        else:
+            self._send(link.Declined(job.state.terms.key, failure.detail))
+
+    def _decline_for_now(self, key: int, trouble: str) -> None:
+        self._declined_for = trouble
+        self._send(link.Declined(key, trouble, for_now=True))
 
     def _conclude(self, job: HostJob, outcome: Outcome, exit_code: int | None) -> None:
         status, ended_at = job.state.status, self._parts.session.now()
         if job.fate and job.fate.exit:
-            ended_at = max(status.started_at or 0, ended_at - max(0, time.monotonic() - job.fate.exit.at))
-        status.finish(outcome.state, outcome.reason, outcome.detail, ended_at)
+            # The monotonic clock starts at boot, and of an exit before that nothing closer is known.
+            exit_at = 0 if job.state.keeper_lineage == EARLIER_BOOT else job.fate.exit.at
+            ended_at = max(status.started_at or 0, ended_at - max(0, time.monotonic() - exit_at))
+        detail = job.explain(outcome.detail)
+        if job.stalled:
+            detail = f"{detail or ''} The end of its output is lost, since the host's disk was full.".lstrip()
+        status.finish(outcome.state, outcome.reason, detail, ended_at)
         status.exit_code = exit_code
         status.output_bytes = logfile.size(f"{self._parts.folder}/{_log_path(job.state.terms)}")
         self._state.save(job.state)

@@ -21,10 +21,15 @@ class KeeperLink:
         self._folder = folder
         self._writer: asyncio.StreamWriter | None = None
         self._pid: int | None = None
+        self._parting = asyncio.Lock()
+
+    @property
+    def connected(self) -> bool:
+        return self._writer is not None and not self._writer.is_closing()
 
     def send(self, message: protocol.ToKeeper) -> None:
         """Without a keeper the message is dropped: the next inventory shows what is left to do."""
-        if self._writer and not self._writer.is_closing():
+        if self._writer and self.connected:
             self._writer.write(protocol.frame(message))
 
     async def messages(self) -> AsyncIterator[protocol.FromKeeper]:
@@ -42,6 +47,8 @@ class KeeperLink:
                         yield message
             self._writer = None
             writer.close()
+            async with self._parting:  # A keeper that is reached again before it has ended stays.
+                pass
             if child is not None and await asyncio.to_thread(child.wait) != 0 and not greeted:
                 raise ChildProcessError("The job keeper could not start; its error is above.")
 
@@ -69,13 +76,14 @@ class KeeperLink:
             os.close(folder)
 
     async def close(self, *, expect_exit: bool) -> None:
-        """With no job to hold, the keeper ends when the agent hangs up."""
-        if self._writer is None or self._pid is None:
+        """With no job to hold, the keeper ends when the agent hangs up. `messages` then starts another."""
+        if (writer := self._writer) is None or self._pid is None:
             return
-        with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(self._pid), "rb") as keeper:
-            self._writer.close()
-            if expect_exit:
-                await asyncio.to_thread(select.select, [keeper], [], [], _EXIT_WAIT_S)
+        async with self._parting:
+            with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(self._pid), "rb") as keeper:
+                writer.close()
+                if expect_exit:
+                    await asyncio.to_thread(select.select, [keeper], [], [], _EXIT_WAIT_S)
 
 
 def _check_version(inventory: protocol.Inventory) -> None:

@@ -25,6 +25,7 @@ def encode_program(
     unix_user: str,
     given: dict[bytes, bytes],
     defaults: dict[bytes, bytes],
+    most_for_user: int = 0,
 ) -> bytes:
     """The submitter's variables override `defaults`, and `given` overrides those."""
     threads = b"%d" % math.ceil(terms.cpus)
@@ -45,6 +46,7 @@ def encode_program(
             cwd,
             payload.umask,
             expendable=terms.mem_bytes is None,
+            most_for_user=most_for_user,
         )
     )
 

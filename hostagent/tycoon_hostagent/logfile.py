@@ -1,15 +1,31 @@
 """A job's output on disk: one append-only file for each attempt, in frames that name their stream.
 
 Format 1: a frame is one byte (1 for stdout, 2 for stderr), a four-byte big-endian length, and the bytes.
+
+A log that has reached half its cap goes on in a folder beside that file, in segments that are named after
+their offsets in the whole. The oldest of them are dropped, so both ends are kept and no offset ever changes.
 """
 
+import contextlib
 import os
+import re
+import shutil
 import struct
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from tycoon_core.units import format_size
 
 FRAME_BYTES = 65536
 STDOUT, STDERR = 1, 2
 _HEADER = struct.Struct(">BI")
 _PAGE_BYTES = 1 << 20
+_SEGMENTS_IN_CAP = 8
+_LEAST_CAP_BYTES = 1 << 20
+"""Any frame must fit into a segment."""
+_NAME = re.compile(r"([0-9_]+\.[0-9]+\.v1)(\.tail)?")
+Page = tuple[list[tuple[int, bytes]], int, bool]
 
 
 def log_path(job: int, task: int | None, attempt: int) -> str:
@@ -17,11 +33,62 @@ def log_path(job: int, task: int | None, attempt: int) -> str:
     return f"logs/{job}.{attempt}.v1" if task is None else f"logs/{job}_{task}.{attempt}.v1"
 
 
-def size(path: str) -> int:
+def find_all(folder: Path) -> Iterator[str]:
+    """As `log_path` gives them; one with segments comes twice."""
+    with os.scandir(folder / "logs") as entries:
+        yield from (f"logs/{name[1]}" for entry in entries if (name := _NAME.fullmatch(entry.name)))
+
+
+def _file(path: str, start: int) -> str:
+    return f"{path}.tail/{start}" if start else path
+
+
+def _starts(path: str) -> list[int]:
     try:
-        return os.stat(path).st_size
+        return [0, *sorted(int(name) for name in os.listdir(f"{path}.tail") if name.isdecimal())]
     except FileNotFoundError:
-        return 0
+        return [0]
+
+
+def size(path: str) -> int:
+    """The offset of its end, which counts what was dropped."""
+    start = _starts(path)[-1]
+    try:
+        return start + os.stat(_file(path, start)).st_size
+    except FileNotFoundError:
+        return start
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(f"{path}.tail")
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+class Writer:
+    """For a new log. A `cap_bytes` of 0 means no cap."""
+
+    def __init__(self, path: str, cap_bytes: int) -> None:
+        self.path = path
+        self._cap_bytes = cap_bytes and max(cap_bytes, _LEAST_CAP_BYTES)
+        self._starts: deque[int] = deque()
+        self.size = self.dropped_bytes = 0
+
+    def append(self, stream: int, data: bytes) -> None:
+        """Add a whole frame, or raise OSError and add nothing."""
+        end, starts, cap_bytes = self.size + _HEADER.size + len(data), self._starts, self._cap_bytes
+        if cap_bytes and end > (starts[-1] + cap_bytes // _SEGMENTS_IN_CAP if starts else cap_bytes // 2):
+            starts.append(self.size)
+        if starts:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(f"{self.path}.tail", 0o700)
+            while end - self.dropped_bytes > cap_bytes:
+                Path(_file(self.path, starts[0])).unlink(missing_ok=True)
+                self.dropped_bytes += starts[1] - starts[0]
+                starts.popleft()
+        append(_file(self.path, starts[-1] if starts else 0), stream, data)
+        self.size = end
 
 
 def append(path: str, stream: int, data: bytes) -> None:
@@ -37,8 +104,22 @@ def append(path: str, stream: int, data: bytes) -> None:
         os.close(descriptor)
 
 
-def read_page(path: str, offset: int) -> tuple[list[tuple[int, bytes]], int, bool]:
+def read_page(path: str, offset: int) -> Page:
     """Whole frames from `offset` on, joined by stream; the next offset; and whether more is already there."""
+    starts = _starts(path)  # Before reading, since a file is complete once another follows it.
+    start = max(each for each in starts if each <= offset)
+    following = min((each for each in starts if each > offset), default=None)
+    runs, end, more = _read_frames(_file(path, start), offset - start)
+    if runs or following is None:
+        return runs, start + end, more or following is not None
+    notice = (
+        f"\n[tycoon: {format_size(following - offset)} of this log was dropped here, to keep it under "
+        "the host's --max-log.]\n"
+    )
+    return [(STDERR, notice.encode())], following, True
+
+
+def _read_frames(path: str, offset: int) -> Page:
     try:
         with open(path, "rb", buffering=0) as file:
             page = os.pread(file.fileno(), _PAGE_BYTES, offset)

@@ -20,13 +20,17 @@ from tycoon_core.signing import Key
 from tycoon_hostagent import capabilities, gpu, memory, nvml
 from tycoon_hostagent.cashier import Cashier
 from tycoon_hostagent.drivers import open_driver
+from tycoon_hostagent.drivers.cgroup import remove_group
 from tycoon_hostagent.holdings import Holdings
 from tycoon_hostagent.keeper_link import KeeperLink
+from tycoon_hostagent.process_cap import ProcessCap
 from tycoon_hostagent.progress import ProgressFiles
 from tycoon_hostagent.state import HostState, JobState, StateFile
 
 log = logging.getLogger(__name__)
 _STATE_FILE = "state.sqlite"
+EARLIER_BOOT = ""
+"""The keeper's lineage of a job whose pid and clock readings mean nothing any more."""
 
 
 class AgentConfig(NamedTuple):
@@ -60,28 +64,37 @@ def jobs_left(folder: Path) -> list[int]:
 
 class Parts:
     def __init__(self, config: AgentConfig, send: Callable[[link.FromHost], None]) -> None:
-        self.folder = make_private_folder(config.folder)
+        self.folder, self.bounds = make_private_folder(config.folder), config.bounds
         make_private_folder(self.folder / "logs")
         self.state = StateFile(self.folder / _STATE_FILE)
         self.host = next(iter(self.state.load(HostState)), None) or HostState()
         # A copy of the folder counts as another boot, so that it never takes the original's jobs for its own.
         inode = self.folder.stat().st_ino
         boot = f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{inode}"
-        self.rebooted = boot != self.host.boot
+        self.inherited = self.state.load(JobState)
+        jobs = [job for job in self.inherited if not job.status.finished]
+        for job in jobs if boot != self.host.boot else ():
+            job.keeper_lineage = EARLIER_BOOT
+            self.state.touch(job)  # Stored with the new boot, so that the next agent knows it too.
         # The last CPUs are sold, since interrupts tend to land on the first.
         self.cpus = sorted(os.sched_getaffinity(0))[-(config.cores or 0) :]
         # Jobs that are still running can only be found by the driver that started them.
-        has_jobs = not self.rebooted and any(not job.status.finished for job in self.state.load(JobState))
-        cards = gpu.discover()
+        has_jobs = any(job.keeper_lineage != EARLIER_BOOT for job in jobs)
+        cards, group = gpu.discover(), f"tycoon-{self.host.identity}-{inode}"
         self.driver, passed_over = open_driver(
             self.host.driver if has_jobs else config.driver,
-            f"tycoon-{self.host.identity}-{inode}",
+            group,
             self.host.driver_roots if has_jobs else [],
             len(self.cpus),
             cards=bool(cards or nvml.list_cards()),
         )
         for name, reason in passed_over.items():
             log.info("Not using %s: %s", name, reason)
+        for root in set(self.host.driver_roots) - set(self.driver.roots):
+            if os.path.basename(root) == group:  # Left by a killed agent that was started elsewhere.
+                with contextlib.suppress(OSError):
+                    remove_group(root)
+        self.process_cap = ProcessCap(self.driver, config.bounds.max_processes)
         self.host.boot, self.host.driver, self.host.driver_roots = boot, self.driver.name, self.driver.roots
         self.progress = ProgressFiles(self.host.progress_folder, config.key.secret)
         self.host.progress_folder = self.progress.folder

@@ -53,6 +53,11 @@ def process(pid: int) -> Process | None:
     )
 
 
+def real_uid(pid: int) -> int | None:
+    uids = read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split(maxsplit=1)
+    return int(uids[0]) if uids else None
+
+
 def threads(pid: int) -> list[int]:
     try:
         return [int(name) for name in os.listdir(f"/proc/{pid}/task")]

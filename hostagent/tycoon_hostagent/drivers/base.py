@@ -64,6 +64,8 @@ class Driver(abc.ABC):
         self.roots: list[str] = []
         """Where the slots live. A restarted agent passes these back to find them again."""
         self.memory: MemoryGroups | None = None
+        self.pids_root: str | None = None
+        """The one of the roots whose slots have the pids controller."""
         self._watches: dict[str, DemandWatch] = {}
         self._paused: set[str] = set()
         self._dying: set[str] = set()
@@ -77,7 +79,7 @@ class Driver(abc.ABC):
     def adopt(self, slot: str, marks: Mapping[bytes, bytes], pid: int, keeper_pid: int | None) -> None:
         """Learn a job's first process. `marks` are variables that only its processes have.
 
-        Without a keeper to vouch for it, the pid may have been reused.
+        Without a keeper to vouch for it, the pid may have been reused. It is 0 if it has been.
         """
 
     @abc.abstractmethod

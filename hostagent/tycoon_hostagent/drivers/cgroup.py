@@ -133,10 +133,17 @@ class CgroupDriver(Driver):
 
     def pids(self, slot: str) -> list[int]:
         # A process in another pid namespace shows as 0, which to kill() would mean our own group.
-        return [pid for pid in procfs.read_ids(f"{self.roots[0]}/{slot}/cgroup.procs") if pid]
+        return [pid for pid in self._members(slot, "cgroup.procs") if pid]
 
     def threads(self, slot: str) -> list[int]:
-        return procfs.read_ids(f"{self.roots[0]}/{slot}/{self.threads_file}")
+        return self._members(slot, self.threads_file)
+
+    def _members(self, slot: str, file: str) -> list[int]:
+        members = []
+        for group in _with_subgroups(f"{self.roots[0]}/{slot}"):
+            with contextlib.suppress(OSError):  # A threaded group lists no processes; its parent does.
+                members += procfs.read_ids(f"{group}/{file}")
+        return members
 
     def signal(self, slot: str, signal: int) -> None:
         if signal == SIGKILL:
@@ -144,7 +151,7 @@ class CgroupDriver(Driver):
         super().signal(slot, signal)
 
     def _remove(self, slot: str) -> bool:
-        if not all(_remove_group(f"{root}/{slot}") for root in reversed(self.roots)):
+        if not all(remove_group(f"{root}/{slot}") for root in reversed(self.roots)):
             return False
         self._weights.pop(slot, None)
         self._denied.pop(slot, None)
@@ -153,10 +160,24 @@ class CgroupDriver(Driver):
     def close(self) -> None:
         super().close()
         for root in self.roots:
-            _remove_group(root)
+            _remove_leaf(root)
 
 
-def _remove_group(path: str) -> bool:
+def _with_subgroups(group: str) -> list[str]:
+    """Innermost first. A job of the agent's own user can make groups, as a container runtime does."""
+    try:
+        has_subgroups = os.stat(group).st_nlink > 2
+    except FileNotFoundError:
+        return []
+    return [folder for folder, _, _ in os.walk(group, topdown=False)] if has_subgroups else [group]
+
+
+def remove_group(path: str) -> bool:
+    """Whether it is gone, which takes that no process is left in it."""
+    return all(map(_remove_leaf, _with_subgroups(path)))
+
+
+def _remove_leaf(path: str) -> bool:
     try:
         os.rmdir(path)
     except OSError as error:

@@ -18,6 +18,7 @@ _TELLTALES = {
     "cpu": "cpu.shares",
     "cpuacct": "cpuacct.usage",
     "memory": "memory.limit_in_bytes",
+    "pids": "pids.max",
     "freezer": "freezer.state",
     "devices": "devices.deny",
 }
@@ -33,7 +34,7 @@ class CgroupV1(CgroupDriver):
 
     def __init__(self, group: str, earlier_roots: Sequence[str], cores: int, cards: bool = False) -> None:
         self._root_of = {controller: str(own_group(controller) / group) for controller in ("cpu", "cpuacct")}
-        for controller in ("memory", "freezer", "devices") if cards else ("memory",):
+        for controller in ("memory", "pids", *(("freezer", "devices") if cards else ())):
             with contextlib.suppress(Unsupported):
                 if os.access(parent := own_group(controller), os.W_OK):
                     self._root_of[controller] = str(parent / group)
@@ -44,6 +45,7 @@ class CgroupV1(CgroupDriver):
         super().__init__(list(dict.fromkeys(self._root_of.values())))
         if memory_root := self._root_of.get("memory"):
             self.memory = MemoryV1(memory_root)
+        self.pids_root = self._root_of.get("pids")
         self._thaw_inherited(cards=cards)
 
     def _file(self, controller: str, slot: str) -> str | None:

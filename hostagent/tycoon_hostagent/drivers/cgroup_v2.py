@@ -27,19 +27,33 @@ class CgroupV2(CgroupDriver):
 
     def __init__(self, group: str, earlier_roots: Sequence[str], cores: int, cards: bool = False) -> None:
         self._leaf: Path | None = None
-        if earlier_roots and os.path.exists(f"{earlier_roots[0]}/{self.weight_file}"):
+        if earlier_roots and self._rejoin(Path(earlier_roots[0])):
             super().__init__(list(earlier_roots))
         else:
             parent = own_group(None)
             self._hand_down_cpu(parent, f"{group}-agent")
             super().__init__([str(parent / group)])
         write(f"{self.roots[0]}/cgroup.subtree_control", "+cpu")
-        with contextlib.suppress(OSError):  # Where the controller is not delegated, memory is polled.
-            for folder in (os.path.dirname(self.roots[0]), self.roots[0]):
-                if b"memory" not in procfs.read(f"{folder}/cgroup.subtree_control").split():
-                    write(f"{folder}/cgroup.subtree_control", "+memory")
+        # What a controller that is not delegated would have limited is polled instead.
+        with contextlib.suppress(OSError):
+            self._hand_down("memory")
             self.memory = MemoryV2(self.roots[0])
+        with contextlib.suppress(OSError):
+            self._hand_down("pids")
+            self.pids_root = self.roots[0]
         self._thaw_inherited(cards=cards)
+
+    def _rejoin(self, root: Path) -> bool:
+        """systemd removes a scope once it is empty, so the agent must be in the one whose groups it uses."""
+        with contextlib.suppress(OSError):
+            write(f"{root}-agent/cgroup.procs", "0")
+            self._leaf = Path(f"{root}-agent")
+        return (root / self.weight_file).exists()
+
+    def _hand_down(self, controller: str) -> None:
+        for folder in (os.path.dirname(self.roots[0]), self.roots[0]):
+            if controller.encode() not in procfs.read(f"{folder}/cgroup.subtree_control").split():
+                write(f"{folder}/cgroup.subtree_control", f"+{controller}")
 
     def _hand_down_cpu(self, parent: Path, leaf_name: str) -> None:
         if "cpu" not in (parent / "cgroup.controllers").read_text().split():
@@ -88,6 +102,7 @@ class CgroupV2(CgroupDriver):
         super().close()
         if self._leaf and not os.path.exists(self.roots[0]):
             with contextlib.suppress(OSError):
-                write(self._leaf.parent / "cgroup.subtree_control", "-cpu -memory")
+                control = self._leaf.parent / "cgroup.subtree_control"
+                write(control, " ".join(f"-{name}" for name in control.read_text().split()))
                 write(self._leaf.parent / "cgroup.procs", "0")
                 self._leaf.rmdir()

@@ -1,7 +1,7 @@
 """Finds a job's processes without a cgroup.
 
 Orphans become the keeper's children. One is the job's if it was seen in the job before, is in the job's
-session, or carries the job's marks in its environment.
+session, or carries the job's marks in its environment and runs as the job's user.
 """
 
 import time
@@ -45,12 +45,15 @@ class ProcessTree:
         self._members: dict[int, int] = {}
         self._strangers: set[int] = set()
         self._cpu_ns = self._departed_ns = self._missing_ns = 0
+        self._uid: int | None = None
         process = procfs.process(leader)
         if process and (orphans.enlist(process) if orphans else self._marked(leader)):
-            self._members[leader] = process.started
+            self._members[leader], self._uid = process.started, procfs.real_uid(leader)
 
     def _marked(self, pid: int) -> bool:
-        return self._marks.issubset(procfs.read(f"/proc/{pid}/environ").split(b"\0"))
+        """Anyone can set the marks, to have their process charged to another's job."""
+        has_marks = self._marks.issubset(procfs.read(f"/proc/{pid}/environ").split(b"\0"))
+        return has_marks and self._uid in (None, procfs.real_uid(pid))
 
     def scan(self, *, fresh: bool = False) -> list[procfs.Process]:
         """`fresh` also finds a process that was orphaned a moment ago."""

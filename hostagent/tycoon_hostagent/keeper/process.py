@@ -6,6 +6,7 @@ has neither an agent nor a running job; the next one takes over from that file.
 
 import contextlib
 import ctypes
+import errno
 import os
 import resource
 import selectors
@@ -21,16 +22,18 @@ from pathlib import Path
 import msgspec
 
 from tycoon_core.files import Document, read_document, write_document
-from tycoon_hostagent import logfile, procfs
+from tycoon_hostagent import disk, logfile, procfs
 from tycoon_hostagent.keeper import protocol
 from tycoon_hostagent.keeper.protocol import Exit, Failure, Fate
-from tycoon_hostagent.keeper.spare import Spare
+from tycoon_hostagent.keeper.spare import Spare, failure_of
 
 _PR_SET_CHILD_SUBREAPER = 36
 _HANDOVER = Path("keeper.json")
 _SCRIPT_LINK = "script-{}"
 """Points at a job's script folder, so that the next keeper can clear up after one that was killed."""
 _DISK_RETRY_S = 1
+_LAST_WORDS_BYTES = 512 << 10
+"""What a job that has ended may still write into the disk's reserve, so that it need not wait to be over."""
 _FIRST_AGENT_S = 30
 _decode_answer = msgspec.msgpack.Decoder(int | Failure).decode
 
@@ -45,7 +48,8 @@ class Handover(Document, tag="tycoon.keeper.v1"):
 @dataclass
 class _Job:
     fate: Fate
-    log_path: str = ""
+    log: logfile.Writer = field(default_factory=partial(logfile.Writer, "", 0))
+    last_words_end: int = 0
     script_folder: str = ""
     signalled: bool = False
     """The agent may stop it with SIGSTOP."""
@@ -59,12 +63,19 @@ class Keeper:
     def __init__(self, listener: socket.socket) -> None:
         earlier = read_document(_HANDOVER, Handover) if _HANDOVER.exists() else Handover(None, [])
         self._lineage = earlier.lineage or os.urandom(8).hex()
-        self._jobs = {fate.job: _Job(msgspec.structs.replace(fate, drained=True)) for fate in earlier.fates}
-        write_document(_HANDOVER, Handover(None, earlier.fates))
+        self._jobs = {
+            fate.job: _Job(msgspec.structs.replace(fate, drained=True, stalled=False))
+            for fate in earlier.fates
+        }
+        for draft in Path().glob(f".{_HANDOVER}.*"):
+            draft.unlink()
         for link in Path().glob(_SCRIPT_LINK.format("*")):
-            shutil.rmtree(link.readlink(), ignore_errors=True)
+            _remove_script(str(link.readlink()))
             link.unlink()
+        self._taken_over = self._save(last=False)
+        """Until then the file still passes the lineage on, which a launch would make untrue."""
         self._spares: dict[str, Spare] = {}
+        self._parents: set[int] = set()
         self._running: dict[int, _Job] = {}
         self._stalled: list[tuple[_Job, int, int, bytes]] = []
         self._agent: socket.socket | None = None
@@ -94,6 +105,8 @@ class Keeper:
         for job, pipe, stream, data in stalled:
             if pipe in job.pipes and self._log(job, pipe, stream, data):
                 self._listen(job, pipe, stream)
+        for job in {job.fate.job: job for job, *_ in stalled}.values():
+            self._note_log(job)
 
     def _save(self, *, last: bool) -> bool:
         ended = [job.fate for job in self._jobs.values() if job.fate.exit]
@@ -113,7 +126,7 @@ class Keeper:
             agent, selectors.EVENT_READ, partial(self._read, protocol.Unframer(protocol.ToKeeper))
         )
         fates = [job.fate for job in self._jobs.values()]
-        self._tell(protocol.Inventory(protocol.VERSION, self._lineage, os.getpid(), fates))
+        self._tell(protocol.Inventory(protocol.VERSION, self._lineage, os.getpid(), fates, caps_logs=True))
 
     def _lose_agent(self) -> None:
         if self._agent is None:
@@ -153,18 +166,22 @@ class Keeper:
                         self._spares[message.slot] = Spare(message, early=True)
                 case protocol.Watch() if job := self._jobs.get(message.job):
                     job.watched = True
-                    if logfile.size(job.log_path) > message.size:
+                    if job.log.size > message.size:
                         self._announce_output(job)
                 case protocol.Release() if job := self._jobs.pop(message.job, None):
                     for pipe in list(job.pipes):
                         self._close_pipe(job, pipe)
 
     def _launch(self, launch: protocol.Launch) -> None:
-        job = _Job(Fate(launch.job, 0), launch.log_path, thaw_files=launch.place.thaw_files)
+        log = logfile.Writer(launch.log_path, launch.max_log_bytes)
+        job = _Job(Fate(launch.job, 0), log, thaw_files=launch.place.thaw_files)
         job.signalled = not launch.place.entry_files or (launch.pausable and not job.thaw_files)
         self._jobs[launch.job] = job
         spare = self._spares.pop(launch.place.slot, None)
         try:
+            self._taken_over = self._taken_over or self._save(last=False)
+            if not self._taken_over:
+                raise OSError(errno.ENOSPC, f"Cannot write {_HANDOVER}")
             spare = spare or Spare(launch.place, early=False)
             if launch.has_script:
                 job.script_folder = tempfile.mkdtemp(prefix="tycoon-job-", dir="/tmp")
@@ -173,18 +190,15 @@ class Keeper:
         except OSError as error:
             if spare:
                 spare.dismiss()
-            job.fate.failure, job.fate.drained = (
-                Failure(f"The host could not start a process: {error}."),
-                True,
-            )
+            job.fate.failure, job.fate.drained = failure_of(error), True
             self._end(job, 127, 0)
             return
         finally:
             # A broker restored from an old copy hands out ids again; their output is not this job's.
             with contextlib.suppress(OSError):
-                os.unlink(launch.log_path)
+                logfile.remove(launch.log_path)
         job.control, job.pipes = spare.control, {spare.stdout, spare.stderr}
-        os.set_blocking(spare.control, False)
+        self._parents.add(spare.pid)
         self._selector.register(spare.control, selectors.EVENT_READ, partial(self._learn_start, job))
         self._listen(job, spare.stdout, logfile.STDOUT)
         self._listen(job, spare.stderr, logfile.STDERR)
@@ -213,7 +227,11 @@ class Keeper:
         self._selector.register(pipe, selectors.EVENT_READ, partial(self._copy, job, pipe, stream))
 
     def _copy(self, job: _Job, pipe: int, stream: int) -> None:
-        if not (data := os.read(pipe, logfile.FRAME_BYTES)):
+        try:
+            data = os.read(pipe, logfile.FRAME_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
             self._close_pipe(job, pipe)
             if job.fate.drained and job.fate.exit:
                 self._tell(job.fate)
@@ -222,14 +240,25 @@ class Keeper:
 
     def _log(self, job: _Job, pipe: int, stream: int, data: bytes) -> bool:
         """On a full disk the output waits, and with it the job: nothing is dropped."""
+        log, folder = job.log, os.path.dirname(job.log.path)
         try:
-            logfile.append(job.log_path, stream, data)
+            if log.size >= job.last_words_end and not disk.has_room(folder, log.size):
+                raise OSError(errno.ENOSPC, "Only the reserve is left")
+            log.append(stream, data)
         except OSError:
-            if os.path.isdir(os.path.dirname(job.log_path)):
+            if os.path.isdir(folder):
                 self._stalled.append((job, pipe, stream, data))
                 return False
+        if log.dropped_bytes and not job.fate.clipped:
+            self._note_log(job)
         self._announce_output(job)
         return True
+
+    def _note_log(self, job: _Job) -> None:
+        now = any(each is job for each, *_ in self._stalled), job.log.dropped_bytes > 0
+        if now != (job.fate.stalled, job.fate.clipped):
+            job.fate.stalled, job.fate.clipped = now
+            self._tell(job.fate)
 
     def _announce_output(self, job: _Job) -> None:
         if job.watched:
@@ -246,8 +275,15 @@ class Keeper:
     def _reap(self) -> None:
         os.read(self._wakeups, 4096)
         with contextlib.suppress(ChildProcessError):
-            while (child := os.wait4(-1, os.WNOHANG))[0]:
+            while (child := os.wait4(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status, usage = child
+                if os.WIFSTOPPED(status):
+                    if (
+                        pid in self._parents
+                    ):  # A job may stop its parent, and would then never be seen to end.
+                        os.kill(pid, signal.SIGCONT)
+                    continue
+                self._parents.discard(pid)
                 if pid not in self._running:  # A quick job can end before its spare's answer is read.
                     for launching in self._jobs.values():
                         self._learn_start(launching)
@@ -260,10 +296,18 @@ class Keeper:
 
     def _end(self, job: _Job, code: int, cpu_ns: int) -> None:
         job.fate.exit = Exit(code, cpu_ns, time.monotonic())
+        job.last_words_end = job.log.size + _LAST_WORDS_BYTES
         self._tell(job.fate)
         if job.script_folder:
-            shutil.rmtree(job.script_folder, ignore_errors=True)
+            _remove_script(job.script_folder)
             Path(_SCRIPT_LINK.format(job.fate.job)).unlink(missing_ok=True)
+
+
+def _remove_script(folder: str) -> None:
+    """After a reboot or a clean-up of /tmp, anyone may have made a folder of that name."""
+    with contextlib.suppress(OSError):
+        if os.lstat(folder).st_uid == os.geteuid():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _thaw(files: dict[str, str]) -> None:

@@ -30,7 +30,10 @@ class Prepare(msgspec.Struct, tag=True):
 
 
 class Program(msgspec.Struct):
-    """`expendable`: when memory runs out, the kernel is to kill this job before any that is not."""
+    """`expendable`: when memory runs out, the kernel is to kill this job before any that is not.
+
+    `most_for_user` lowers the job's RLIMIT_NPROC, unless it is 0.
+    """
 
     account: str
     unix_user: str
@@ -40,6 +43,7 @@ class Program(msgspec.Struct):
     cwd: bytes | None
     umask: int
     expendable: bool = False
+    most_for_user: int = 0
 
 
 class Launch(msgspec.Struct, tag=True):
@@ -52,6 +56,7 @@ class Launch(msgspec.Struct, tag=True):
     program: bytes
     pausable: bool = False
     """The agent may pause the job, if need be with SIGSTOP."""
+    max_log_bytes: int = 0
 
 
 class Watch(msgspec.Struct, tag=True):
@@ -68,10 +73,14 @@ class Release(msgspec.Struct, tag=True):
 
 
 class Failure(msgspec.Struct):
-    """`declined`: the fault lies with this host and this account, and another host may do."""
+    """`declined`: the fault lies with this host and this account, and another host may do.
+
+    `no_room`: a disk is full, so waiting may do as well.
+    """
 
     detail: str
     declined: bool = False
+    no_room: bool = False
 
 
 class Exit(msgspec.Struct):
@@ -83,7 +92,10 @@ class Exit(msgspec.Struct):
 
 
 class Fate(msgspec.Struct, tag=True):
-    """All that is known of a job, sent whenever it changes. `drained`: all output is in the log."""
+    """All that is known of a job, sent whenever it changes. `drained`: all output is in the log.
+
+    `stalled`: its output waits for room on the disk. `clipped`: its log has lost a part to the cap.
+    """
 
     job: int
     pid: int
@@ -91,6 +103,8 @@ class Fate(msgspec.Struct, tag=True):
     failure: Failure | None = None
     exit: Exit | None = None
     drained: bool = False
+    stalled: bool = False
+    clipped: bool = False
 
 
 class Wrote(msgspec.Struct, tag=True):
@@ -104,6 +118,7 @@ class Inventory(msgspec.Struct, tag=True):
     lineage: str
     pid: int
     fates: list[Fate]
+    caps_logs: bool = False
 
 
 ToKeeper = Prepare | Launch | Watch | Release

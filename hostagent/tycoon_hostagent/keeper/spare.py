@@ -61,6 +61,8 @@ class Spare:
             _live(place, early, stdout, stderr, control, self._orders)
         for descriptor in (stdout, stderr, control):
             os.close(descriptor)
+        for descriptor in (self.stdout, self.stderr, self.control):
+            os.set_blocking(descriptor, False)  # A job can read its own output before the keeper does.
 
     def launch(self, program: bytes, script_folder: str) -> None:
         # Through a memory file, so that a large program never makes the keeper wait for a reader.
@@ -96,9 +98,14 @@ def _live(place: Prepare, early: bool, stdout: int, stderr: int, control: int, o
         except _Refused as refusal:
             os.write(_CONTROL, msgspec.msgpack.encode(refusal.failure))
         except Exception as error:
-            os.write(_CONTROL, msgspec.msgpack.encode(Failure(f"The job could not be set up: {error!r}.")))
+            os.write(_CONTROL, msgspec.msgpack.encode(failure_of(error)))
     finally:
         os._exit(127)
+
+
+def failure_of(error: Exception) -> Failure:
+    no_room = isinstance(error, OSError) and error.errno == errno.ENOSPC
+    return Failure(f"The host could not set the job up: {error!r}.", declined=no_room, no_room=no_room)
 
 
 def _enter(place: Prepare) -> None:
@@ -136,6 +143,11 @@ def _spawn(program: Program, script_folder: bytes) -> int:
     oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR) if program.expendable else None
     if program.script is not None:
         argv = _unpack_script(program.script, argv, script_folder, user)
+    os.chdir("/")  # No relative path may start in the agent's folder.
+    if most := program.most_for_user:
+        limits = resource.getrlimit(resource.RLIMIT_NPROC)
+        soft, hard = (most if limit == resource.RLIM_INFINITY else min(limit, most) for limit in limits)
+        resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
     if os.geteuid() == 0:
         for output in (1, 2):
             os.fchown(output, user.pw_uid, user.pw_gid)  # Or the job could not open /dev/stdout.
