@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from weakref import WeakValueDictionary
 
 from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import InvalidInput, NotFound
@@ -24,6 +25,7 @@ class HostRoutes:
         self._name = name
         self._parts = parts
         self._jobs = jobs
+        self._reading = WeakValueDictionary[int, asyncio.Lock]()
 
     def api(self) -> Api:
         api = Api(self._parts.session.name, self._parts.session.cluster, self._authenticate)
@@ -106,7 +108,9 @@ class HostRoutes:
         # Judged before reading, so that `finished` never hides output written in between.
         finished = job is None or job.state.status.finished
         try:
-            runs, offset, more = await asyncio.to_thread(logfile.read_page, path, query.offset)
+            # One page of a job at a time, so that its many readers are not all ahead of another job's one.
+            async with self._reading.setdefault(call.job_id, asyncio.Lock()):
+                runs, offset, more = await asyncio.to_thread(logfile.read_page, path, query.offset)
         except ValueError:
             raise InvalidInput("That offset did not come from a page of this job's output.") from None
         pieces = [Output("stdout" if stream == logfile.STDOUT else "stderr", data) for stream, data in runs]

@@ -68,7 +68,8 @@ class Agent:
 
     def _present_condition(self) -> link.Condition:
         holdings, arrears = self._parts.holdings, self._parts.cashier.arrears_micros()
-        return link.Condition(holdings.gpus.states(), arrears, holdings.memory.lacking_bytes)
+        trouble = self._jobs.trouble()
+        return link.Condition(holdings.gpus.states(), arrears, holdings.memory.lacking_bytes, trouble)
 
     async def _report_condition(self) -> None:
         while True:
