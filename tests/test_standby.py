@@ -13,6 +13,7 @@ import pytest
 import tycoon
 from harness import eventually, is_alive, running_cluster
 from sentinel import replica_set
+from tycoon_broker.rewriting import rewrite_files
 from tycoon_core.service.vault import Deposed, Vault
 
 
@@ -127,6 +128,27 @@ def test_acknowledged_writes_outlive_the_loss_of_the_primary_and_a_replica_that_
         replicas.start(lagging)
     assert eventually(replicas.primary) not in (lost, lagging)
     replicas.start(lost)
+
+
+def test_replicas_rewrite_their_files_with_the_primary(replicas):
+    def rewrites():
+        infos = [server.info() for server in replicas.servers]
+        is_idle = all(info and not info["aof_rewrite_in_progress"] for info in infos)
+        return is_idle and [info["aof_rewrites"] for info in infos]
+
+    async def rewrite():
+        vault = Vault(replicas.url, "test", "rewriting")
+        await rewrite_files(vault.client)
+        await vault.close()
+
+    def all_have_rewritten():
+        """Sentinel takes a moment to see that a replica is back."""
+        asyncio.run(rewrite())
+        return all(new > old for new, old in zip(eventually(rewrites), before, strict=True))
+
+    eventually(replicas.is_whole, 60)
+    before = eventually(rewrites)
+    eventually(all_have_rewritten, 30)
 
 
 def test_write_is_not_acknowledged_until_enough_replicas_have_it_and_then_applies_once(replicas):

@@ -51,5 +51,5 @@ class Retention:
         """Of itself, Redis does so only when its file has doubled, which on a quiet cluster takes years."""
         store, now_s = self._store, self._sweeper.clock.now_s()
         is_due = now_s - float(await store.read("GET", "rewritten_s") or 0) >= _REWRITE_EVERY_S
-        if is_due and await rewrite_files(store._vault.client):
+        if is_due and await rewrite_files(store.redis):
             store.write("SET", "rewritten_s", now_s)

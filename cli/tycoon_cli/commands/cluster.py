@@ -176,7 +176,7 @@ def up_options(parser: argparse.ArgumentParser) -> None:
         dest="keep_journal_s",
         type=_time_to_keep,
         metavar="DURATION",
-        help="keep the bank's entries this long, or `forever` (default: 400d)",
+        help="keep statements and (up to 2 million) journal entries this long, or `forever` (default: 400d)",
     )
 
 

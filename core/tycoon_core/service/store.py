@@ -25,7 +25,7 @@ _COMMIT_TIMEOUT_S = 10
 class Store:
     def __init__(self, vault: Vault, keep_keys_s: float = 0) -> None:
         """This process must lead. Idempotency keys are kept for `keep_keys_s`, or with 0 for ever."""
-        self._vault = vault
+        self._vault, self.redis = vault, vault.client
         self.key, self.open = vault.key, vault.open
         self._queue: list[Word] = []
         self._queued = self._durable = 0
