@@ -66,8 +66,8 @@ def inflict(lab, count, chance, longest_s):
         time.sleep(rest_s)
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        planned = []
-        for kind, target, fault, *arguments in chance.choices(faults, k=count):
+        planned, deck = [], faults * (count // len(faults) + 1)
+        for kind, target, fault, *arguments in chance.sample(deck, count):
             lasts_s = min(longest_s, chance.choice([0.1, 0.5, 1, 2, 4, 4, longest_s]))
             planned.append(pool.submit(one, kind, target, fault, arguments, lasts_s, chance.uniform(0, 3)))
         for each in planned:
