@@ -5,7 +5,7 @@ from aiohttp import web
 
 from tycoon_core import heads
 from tycoon_core.service.leadership import Seat
-from tycoon_core.service.listening import Listener
+from tycoon_core.service.listening import HTTP_OPTIONS, Listener
 
 
 async def refuse_all(seat: Seat, listener: Listener) -> None:
@@ -19,7 +19,7 @@ async def refuse_all(seat: Seat, listener: Listener) -> None:
 
     app = web.Application()
     app.router.add_route("*", "/{rest:.*}", refuse)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(app, shutdown_timeout=1, **HTTP_OPTIONS)
     await runner.setup()
     try:
         await listener.serve(runner)
