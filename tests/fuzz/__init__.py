@@ -1,0 +1,1 @@
+"""Targets for fuzzers, and the damage that Hypothesis does to their samples."""
