@@ -1,4 +1,4 @@
-"""Limits on the depth and the number of values in JSON and msgpack, checked before any is decoded.
+"""Limits on the depth and the number of values in JSON, msgpack and TOML, checked before any is decoded.
 
 One byte can decode to an object of a hundred, so a limit on bytes alone would not bound the memory.
 Faults of syntax are left for the decoder to name.
@@ -15,6 +15,16 @@ MAX_VALUES = 250_000
 _SHOWN_STEPS = 6
 _SHOWN_CHARS = 40
 _JSON_TOKEN = re.compile(rb'"[^"]*"?|[\[\]{}:,]')
+_TOML_TOKEN = "|".join(
+    (
+        r'"{3}[\s\S]*?(?:"{3,5}|\Z)',
+        r"'{3}[\s\S]*?(?:'{3,5}|\Z)",
+        r'"[^"\n]*"?',
+        r"'[^'\n]*'?",
+        r"#.*",
+        r"[][{}.,\n]",
+    )
+)
 _NOT_JSON_OPENERS = bytes(set(range(256)) - set(b"[{"))
 _NOT_MSGPACK_OPENERS = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 _MSGPACK_FIXED = {
@@ -92,6 +102,22 @@ def check_msgpack(data: bytes) -> None:
             del left[-1], path[-1]
         if not left:
             return
+
+
+def too_deep_in_toml(text: str) -> int | None:
+    """The number of the first line that is. A key with many dots takes tomllib minutes and gigabytes."""
+    depths, dots = [0], 0
+    # A backslash means nothing in single quotes, but neither do these pairs there.
+    for token in re.finditer(_TOML_TOKEN, text := re.sub(r'\\[\\"]', "__", text)):
+        mark = text[token.start()]
+        if mark in "[{":
+            depths.append(depths[-1] + dots + 1)
+        elif mark in "]}" and len(depths) > 1:
+            depths.pop()
+        dots = dots + 1 if mark == "." else dots * (mark in "\"'")
+        if depths[-1] + dots > MAX_DEPTH:
+            return text.count("\n", 0, token.start()) + 1
+    return None
 
 
 def _is_plainly_small(data: bytes, not_openers: bytes) -> bool:

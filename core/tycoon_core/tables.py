@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, BinaryIO
 
 from tycoon_core.errors import InvalidInput, TooLarge
+from tycoon_core.shapes import MAX_DEPTH, too_deep_in_toml
 
 MAX_FILE_BYTES = 4 << 20
 
@@ -15,12 +16,14 @@ MAX_FILE_BYTES = 4 << 20
 def read_toml(file: BinaryIO, kind: str, code: str) -> dict[str, Any]:
     if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise TooLarge(f"A {kind} file has at most {MAX_FILE_BYTES >> 20} MiB.")
-    # Other than ASCII in a comment changes nothing, and in a value it must not be guessed at.
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="surrogateescape").read()
+    path = getattr(file, "name", "The file")
     try:
+        # Other than ASCII in a comment changes nothing, and in a value it must not be guessed at.
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="surrogateescape").read()
+        if line := too_deep_in_toml(text):
+            raise InvalidInput(f"Line {line} of {path} is nested more than {MAX_DEPTH} deep.", code=code)
         return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        path = getattr(file, "name", "The file")
+    except ValueError as error:
         raise InvalidInput(f"{path} is not TOML: {str(error)[:300]}.", code=code) from None
 
 

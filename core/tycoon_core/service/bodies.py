@@ -3,16 +3,18 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from tycoon_core import routes, shapes
 from tycoon_core.errors import InvalidInput, TooLarge
 from tycoon_core.service.connections import Connection
 from tycoon_core.units import format_duration, format_size
 
+T = TypeVar("T")
 _USUAL_BYTES = 1 << 20
 _DOCUMENTS = (
     *(routes.APPLY_POLICY, routes.ADD_TEAM, routes.CHANGE_TEAM),
@@ -59,20 +61,34 @@ def size_of(route: routes.Route[Any] | None, request: web.Request) -> int:
 async def parse(route: routes.Route[Any], request: web.Request) -> Any:
     if route.request is None:
         return None
-    try:
-        if route.method == "GET":
+    if route.method == "GET":
+        try:
             return msgspec.convert(dict(request.query), route.request, strict=False)
-        if request.headers.get("Content-Encoding", "identity").lower() != "identity":
-            raise InvalidInput("A request cannot be compressed.", "Send it without a Content-Encoding.")
+        except ValueError as error:
+            raise _malformed(error) from None
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise InvalidInput("A request cannot be compressed.", "Send it without a Content-Encoding.")
+    try:
         body = request.content.read_nowait() if request.content.is_eof() else await _receive(route, request)
-        _check_size(route, len(body))
-        if request.headers.get("Content-Type") == routes.MSGPACK:
+    except (HttpProcessingError, web.RequestPayloadError) as error:
+        raise _malformed(error) from None
+    _check_size(route, len(body))
+    return decode(body, request.headers.get("Content-Type"), route.request)
+
+
+def decode(body: bytes, media: str | None, kind: type[T]) -> T:
+    try:
+        if media == routes.MSGPACK:
             shapes.check_msgpack(body)
-            return msgspec.msgpack.decode(body, type=route.request)
+            return msgspec.msgpack.decode(body, type=kind)
         shapes.check_json(body)
-        return msgspec.json.decode(body, type=route.request)
-    except (ValueError, web.RequestPayloadError) as error:
-        raise InvalidInput(f"The request is malformed: {str(error)[:300]}.", "See /openapi.json.") from None
+        return msgspec.json.decode(body, type=kind)
+    except ValueError as error:
+        raise _malformed(error) from None
+
+
+def _malformed(error: Exception) -> InvalidInput:
+    return InvalidInput(f"The request is malformed: {str(error)[:300]}.", "See /openapi.json.")
 
 
 async def _receive(route: routes.Route[Any], request: web.Request) -> bytes:
