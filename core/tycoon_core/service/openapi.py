@@ -18,7 +18,8 @@ def pattern(route: Route[Any]) -> str:
     return _PATH_PARAMETER.sub("[^/]+", route.path)
 
 
-def document(service: str, routes: Sequence[Route[Any]]) -> dict[str, Any]:
+def document(service: str, routes: Sequence[Route[Any]], sockets: Sequence[str]) -> dict[str, Any]:
+    """`sockets` are the paths of WebSockets, which OpenAPI has no way to describe."""
     types = [
         Problem,
         *(route.reply for route in routes),
@@ -33,6 +34,7 @@ def document(service: str, routes: Sequence[Route[Any]]) -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": f"Tycoon {service}", "version": __version__},
         "paths": paths,
+        "x-websockets": sockets,
         "security": [{"token": []}],
         "components": {
             "schemas": components,

@@ -63,11 +63,12 @@ class Api:
         self._service = service
         self._authenticate = authenticate
         self._routes: list[routes.Route[Any]] = [routes.HEALTH]
+        self._sockets: list[str] = []
         self._app = web.Application()
         self._answering: set[asyncio.Task[Any]] = set()
         self._turns = Turns(capacity() // 2)
         health = Health(service, cluster, __version__)
-        document = cache(lambda: openapi.document(service, self._routes))
+        document = cache(lambda: openapi.document(service, self._routes, self._sockets))
         self._add_public("GET", routes.HEALTH.path, lambda request: _reply(request, health))
         self._add_public("GET", "/openapi.json", lambda request: _reply(request, document()))
 
@@ -113,6 +114,7 @@ class Api:
             with bodies.reading(call.http):
                 return await answer(call)
 
+        self._sockets.append(path)
         self._add_for_members(method, path, take_over, roles)
 
     def _add_for_members(
