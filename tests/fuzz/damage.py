@@ -4,6 +4,7 @@ import math
 import re
 
 import msgspec
+from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 WORDS = [
@@ -57,6 +58,18 @@ def with_faults(message, faults):
 
 
 FAULTS = st.lists(st.tuples(_PLACES, _PLACES), max_size=3)
+
+
+def run(check, inputs, examples, seed_number=1):
+    """The same inputs for the same seed, however slow the machine is."""
+
+    @seed(seed_number)
+    @settings(max_examples=examples, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(inputs)
+    def each(data):
+        check(data)
+
+    each()
 
 
 def damaged(target):
