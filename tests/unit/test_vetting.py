@@ -2,7 +2,6 @@
 
 import asyncio
 
-
 from fuzz.damage import run
 from fuzz.links import LIES, tell
 from lab import GIB, Lab

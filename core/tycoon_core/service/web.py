@@ -14,6 +14,7 @@ from aiohttp import web
 from tycoon_core import __version__, routes
 from tycoon_core.errors import (
     Forbidden,
+    InvalidInput,
     NotFound,
     TooMany,
     TycoonError,
@@ -54,8 +55,11 @@ class Call(NamedTuple):
 def digest(request: msgspec.Struct) -> bytes:
     """Tells a repeated request from another one under the same idempotency key."""
     # Digests are stored, and a struct's own encoding changes as it gains fields, even ones that are left out.
-    fields = msgspec.to_builtins(request, builtin_types=(bytes,), order="deterministic")
-    return hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=16).digest()
+    try:
+        fields = msgspec.to_builtins(request, builtin_types=(bytes,), order="deterministic")
+        return hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=16).digest()
+    except (OverflowError, TypeError) as error:  # JSON has larger numbers, and msgpack stranger keys.
+        raise InvalidInput(f"The request has a value that no field takes: {error}.") from None
 
 
 class Api:
