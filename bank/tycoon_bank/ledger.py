@@ -4,7 +4,7 @@ Every change is an Entry whose postings sum to zero, and no book but the mint is
 checks everything before it changes anything, so a refusal moves nothing.
 """
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from typing import Literal
 
@@ -23,6 +23,7 @@ DEFAULT_INCOME_MICROS = to_micros(Currency().income, "income")
 VOUCHER_LIFE_S = 6 * HOUR_S
 CLAIM_GRACE_S = 18 * HOUR_S
 """How long after its expiry a voucher can still be claimed, so a host that was cut off gets paid."""
+_MOST_REFUSED = 20_000
 _HOUR_US = HOUR_S * 1_000_000
 
 
@@ -47,6 +48,7 @@ class Ledger:
         self.currency = Currency()
         self.parts: Mapping[str, int] = {}
         self.newcomers: set[str] = set()
+        self._refused: OrderedDict[str, None] = OrderedDict()
 
     def person(self, name: str) -> Account:
         account = self.accounts.get(name)
@@ -248,7 +250,11 @@ class Ledger:
         if self.host(request.host).revoked:
             raise Forbidden(f"The key of {request.host} has been revoked.", code="revoked")
         micros = min(request.amount_micros, self.standing(request.account, now).available_micros)
-        if not micros:
+        # Its host forgets a refused id, so a copy of the request that comes late would hold funds for nobody.
+        if not micros or request.id in self._refused:
+            self._refused[request.id] = None
+            if len(self._refused) > _MOST_REFUSED:
+                self._refused.popitem(last=False)
             raise InsufficientFunds(f"There is nothing to hold for {request.account}.")
         self.pay_income(request.account, now)
         voucher = Voucher(request.id, request.account, request.host, micros, now + VOUCHER_LIFE_S)
@@ -278,14 +284,17 @@ class Ledger:
         self._pay_from(hold, "claim", new, claim.final, now)
 
     def expire_vouchers(self, now: float) -> None:
-        for hold in [hold for hold in self.holds.values() if now > hold.voucher.expires_at + CLAIM_GRACE_S]:
-            self._pay_from(hold, "expiry", {}, True, now)
+        """Also those from a clock that was far ahead, which could otherwise hold their funds for years."""
+        for hold in list(self.holds.values()):
+            if not -CLAIM_GRACE_S <= hold.voucher.expires_at - now <= VOUCHER_LIFE_S + CLAIM_GRACE_S:
+                self._pay_from(hold, "expiry", {}, True, now)
 
     def _pay_from(
         self, hold: Hold, kind: Literal["claim", "expiry"], new: dict[int, int], close: bool, now: float
     ) -> None:
         voucher = hold.voucher
-        self.pay_income(voucher.account, now)
+        # Its balance can only fall here, so its income needs no entry, which would double a busy journal.
+        self._accrue(self.accounts[voucher.account], now)
         for job, micros in new.items():
             hold.paid_micros[job] = hold.paid_micros.get(job, 0) + micros
         paid, freed = sum(new.values()), hold.left_micros if close else 0

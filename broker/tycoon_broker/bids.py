@@ -206,6 +206,20 @@ class Bids:
             return {}
         return {host: new for host, new in fresh.items() if new != before[host]}
 
+    def recall_portion(self, job: LiveJob, host: str) -> bool:
+        """A host whose link has dropped bids what it last reported, if it never heard that it must bid less.
+
+        Returns whether that leaves less for the other tasks.
+        """
+        presence, rate_micros = job.hosts[host], job.record.terms.rate_micros
+        if not (job.is_array and rate_micros):
+            return False
+        reported = max(attempt.status.funded_micros for attempt in presence.attempts.values()) / rate_micros
+        if is_higher := reported > presence.portion * (1 + _STEP):
+            presence.portion = min(reported, 1 / len(presence.attempts))
+            self._records.save_portion(job, host)
+        return is_higher
+
     def release_portion(self, job: LiveJob, host: str) -> bool:
         """Let an array's other tasks have what it bid at a host that has long been silent."""
         if released := job.is_array and job.hosts[host].portion > 0:

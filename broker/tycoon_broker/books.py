@@ -69,8 +69,11 @@ class HostBook:
         self.card_states: dict[str, CardState] = {}
         self.arrears_micros: dict[str, int] = {}
         self.lacking_bytes = 0
+        self.trouble: str | None = None
         self.ghosts: set[int] = set()
         """Attempts that the broker has given up, and that the host has yet to stop."""
+        self.strangers: set[int] = set()
+        """The keys that it came with and the broker did not know, as after a restore. None is used again."""
         self.memo: dict[Hashable, Any] = {}
         """What has been worked out about it since it last changed, and below, since its holds did."""
         self.holds_memo: dict[Hashable, Any] = {}
@@ -92,7 +95,7 @@ class HostBook:
 
     @property
     def open(self) -> bool:
-        return self.up and not self.rules.draining
+        return self.up and not self.rules.draining and not self.trouble
 
     @property
     def off_sale(self) -> object:
@@ -180,6 +183,12 @@ class Books:
         book.card_states = {state.uuid: state for state in condition.cards}
         book.lacking_bytes = condition.lacking_bytes
         if before != book.off_sale:
+            self._touch(book, eased=True, holds=True)
+        self.set_trouble(book, condition.trouble)
+
+    def set_trouble(self, book: HostBook, trouble: str | None) -> None:
+        if trouble != book.trouble:
+            book.trouble = trouble
             self._touch(book, eased=True, holds=True)
 
     def set_ghosts(self, book: HostBook, ghosts: set[int]) -> None:

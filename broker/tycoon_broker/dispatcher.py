@@ -236,7 +236,7 @@ class Dispatcher:
         """Even out gangs, give up on silent hosts, steer towards goals, set floors and rents, and preempt."""
         self._guarantees.on_tick()
         for job in [job for job in self._life.watched.values() if job.is_gang]:
-            if rank := gangs.unanswered(job, self._life.clock()):
+            if rank := gangs.unanswered(job, self._life.timer()):
                 detail = f"{rank.host} did not say within {gangs.ANSWER_S} s whether it could run the job."
                 self._roster.on_declined(rank.host, link.Declined(rank.key, detail))
             else:

@@ -26,9 +26,9 @@ def cannot_gather(job: LiveJob, links: Mapping[str, object]) -> bool:
     )
 
 
-def unanswered(job: LiveJob, now: float) -> Attempt | None:
-    """A rank whose host has kept the others waiting for too long."""
-    if is_gathering(job) and now - job.placed_at > ANSWER_S:
+def unanswered(job: LiveJob, timer_s: float) -> Attempt | None:
+    """A rank whose host has kept the others waiting for too long, by a timer that never jumps."""
+    if is_gathering(job) and timer_s - job.probed_s > ANSWER_S:
         return next((attempt for attempt in job.attempts.values() if not attempt.port), None)
     return None
 

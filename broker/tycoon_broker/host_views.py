@@ -15,7 +15,7 @@ def host_view(roster: Roster, book: HostBook, now: float) -> HostInfo:
     return HostInfo(
         name=book.name,
         url=book.offer.url,
-        state="up" if book.open else "draining" if book.up else "down",
+        state="down" if not book.up else "draining" if book.rules.draining else "up",
         driver=book.offer.driver,
         cores=book.offer.cores,
         mem_bytes=book.offer.mem_bytes,
@@ -32,6 +32,7 @@ def host_view(roster: Roster, book: HostBook, now: float) -> HostInfo:
         silent_since=None if silent_s is None else now - silent_s,
         mem_held_bytes=sum(stake.hold.mem_bytes for stake in book.stakes.values() if stake.hold),
         cards=[_card_view(card, book.card_states.get(card.uuid), attempts) for card in book.offer.cards],
+        trouble=book.trouble if book.up else None,
     )
 
 

@@ -169,6 +169,8 @@ class LiveJob:
     hosts: dict[str, Presence] = field(default_factory=dict)
     allowed_micros: int = 0
     placed_at: float = 0.0
+    probed_s: float = 0.0
+    """When a gang's hosts were asked, by the roster's timer."""
     changes: Changes = field(default_factory=Changes)
     course: Course | None = None
     hurries: bool = False

@@ -57,7 +57,9 @@ class Lifecycle:
         self, records: Records, standing: Callable[[str], Standing], clock: Callable[[], float]
     ) -> None:
         self.records = records
-        self.clock = clock
+        self.clock = self.timer = clock
+        self.lease_s: float | None = None
+        """The roster sets this to its patience with a silent host, and `timer` to one that never jumps."""
         self.books = Books()
         self.quotas = Quotas(self.books, records.live)
         self.queue = Queue(self.books, self.quotas)
@@ -179,6 +181,8 @@ class Lifecycle:
         for book, hold in spots:
             allowance, position = self.bids.first_allowance(job), job.tasks.start()
             number, epoch = job.tasks.attempt(position), book.offer.epoch
+            while link.attempt_key(job.id, record.launches) in book.strangers:
+                record.launches += 1
             attempt = Attempt(
                 job.id, record.launches, position, number, book.name, epoch, Status(), allowance
             )
@@ -216,6 +220,7 @@ class Lifecycle:
         """Send the attempt to its host once all that has been decided is on disk."""
         channel = self.links[attempt.host]
         if gangs.is_gathering(job):
+            job.probed_s = self.timer()
             channel.send(link.Probe(attempt.key, job.record.terms.owner))
         else:
             self.records.store.then(partial(self._send, job, attempt, channel))

@@ -43,6 +43,8 @@ class Survey:
 
     def _passing_causes(self, book: HostBook) -> list[tuple[str, str]]:
         kind, shape = self._kind, self._kind.shape
+        if book.up and book.trouble:
+            return [("trouble", book.trouble)]
         if not book.open:
             return [("draining", "draining") if book.up else ("down", "down")]
         if kind.crowds(self._life.books, book):

@@ -31,8 +31,8 @@ class Roster:
     def __init__(self, life: Lifecycle, timer: Callable[[], float], timeout_s: float | None = None) -> None:
         """`timer` never jumps, and `timeout_s` replaces both default timeouts."""
         self._life, self._records, self._books = life, life.records, life.books
-        self._timer = timer
-        self._timeout_s = timeout_s or TIMEOUT_S
+        self._timer = life.timer = timer
+        self._timeout_s = life.lease_s = timeout_s or TIMEOUT_S
         self._last_timeout_s = timeout_s or LAST_ATTEMPT_TIMEOUT_S
         # Time in which the broker itself was away is not held against a host.
         self._silent_since = dict.fromkeys(self._records.offers, timer())
@@ -73,9 +73,10 @@ class Roster:
         self._books.set_condition(book, hello.condition)
         self._books.set_ghosts(book, set())
         self._records.save_offer(host, hello.offer)
+        known = {report.key for report in hello.reports}
+        book.strangers = known - book.stakes.keys()
         for report in hello.reports:
             self._take_report(host, report)
-        known = {report.key for report in hello.reports}
         for job, attempt in self.attempts_at(host):
             attempt.rent_micros = attempt.floor_cores = 0
             if attempt.key in known:
@@ -99,9 +100,9 @@ class Roster:
             del self._life.links[host]
             self._silent_since[host] = self._timer()
             self._books.set_up(self._books.hosts[host], False)
-            for job, _ in self.attempts_at(host):
+            for job in dict.fromkeys(job for job, _ in self.attempts_at(host)):
                 job.changes.notify()
-                if gangs.is_gathering(job):
+                if gangs.is_gathering(job) or self._life.bids.recall_portion(job, host):
                     self._life.touch(job)
             self._life.schedule()
 
@@ -130,14 +131,21 @@ class Roster:
             self._life.schedule()
 
     def on_declined(self, host: str, message: link.Declined) -> None:
-        if message.key not in (book := self._books.hosts[host]).stakes:
+        book = self._books.hosts[host]
+        if message.for_now:
+            self._books.set_trouble(book, message.detail)
+        if message.key not in book.stakes:
             self._books.set_ghosts(book, book.ghosts - {message.key})
             self._life.schedule()
             return
         job, attempt = self._attempt(host, message.key)
-        job.record.declined[host] = message.detail
+        if message.for_now:  # A gang that is preempted waits again, and uses up no retry.
+            reason, detail = "preempted", f"{host} was {message.detail}."
+        else:
+            reason, detail = "launch_failed", message.detail
+            job.record.declined[host] = detail
         if job.record.rendezvous:  # The other ranks have been sent.
-            attempt.status.finish("failed", "launch_failed", message.detail, self._life.clock())
+            attempt.status.finish("failed", reason, detail, self._life.clock())
             self._life.end(job, attempt)
         else:
             self._life.take_back(job, attempt)
