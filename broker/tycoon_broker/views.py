@@ -74,7 +74,9 @@ def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
         hosts = (
             "a host that suits it to come" if kind.nodes == 1 else f"{kind.nodes} hosts that suit it to be"
         )
-        return "no_host", f"It waits for {hosts} up."
+        troubled = (book for book in map(life.books.hosts.__getitem__, suited) if book.up and book.trouble)
+        example = next((f" {book.name} is {book.trouble}." for book in troubled), "")
+        return "no_host", f"It waits for {hosts} up.{example}"
     if limit := team_limit(life, job):
         return limit.code, limit.detail
     if refusal := life.bids.weigh(job)[1]:
