@@ -44,9 +44,7 @@ def main():
             waits.append(timed(cluster.client().transfer, other, 0.000001))
         print(f"{cluster.client().audit().entries:,} entries: a backup of {path.stat().st_size >> 20} MiB")
         print(f"took {backup.result():.1f} s, and the slowest transfer meanwhile {max(waits):.2f} s;")
-        print(
-            f"a restore with its audit took {timed(cluster.guest().cli, 'restore', path, '--port', '0'):.1f} s."
-        )
+        print(f"a restore took {timed(cluster.guest().cli, 'restore', path, '--port', '0'):.1f} s.")
 
 
 if __name__ == "__main__":

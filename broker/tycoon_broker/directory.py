@@ -14,7 +14,7 @@ from tycoon_core.messages.teams import Rights, Team
 
 _REFRESH_S = 2
 _RETRY_S = 0.1
-_MAX_LOOKUPS = 4
+_IN_VAIN_S = 0.1
 _CATCH_UP_S = 0.5
 
 
@@ -23,7 +23,8 @@ class DirectoryCopy:
         self._session = session
         self._transport = transport
         self._version = -1
-        self._lookups = asyncio.Semaphore(_MAX_LOOKUPS)
+        self._looking_up = asyncio.Lock()
+        self._looked_at = self._next_look_at = 0.0
         self.members: dict[str, Member] = {}
         self.standings: dict[str, Standing] = {}
         self.teams: list[Team] = []
@@ -76,8 +77,16 @@ class DirectoryCopy:
             await asyncio.wait_for(self._look_up(), _CATCH_UP_S)
 
     async def _look_up(self) -> None:
-        async with self._lookups:
-            await self.refresh()
+        """A forged token causes one too, so callers share them, and one in vain delays the next."""
+        clock = asyncio.get_running_loop().time
+        asked_at = clock()
+        async with self._looking_up:
+            if self._looked_at <= asked_at:
+                await asyncio.sleep(self._next_look_at - clock())
+                began, version = clock(), self._version
+                await self.refresh()
+                self._looked_at = began
+                self._next_look_at = clock() + _IN_VAIN_S * (version == self._version)
 
     def _check(self, token: str) -> Member:
         return tokens.authenticate(

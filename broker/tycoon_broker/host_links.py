@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -16,9 +17,10 @@ from tycoon_broker import pacing
 from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.roster import Roster
+from tycoon_broker.roster import TIMEOUT_S, Roster
+from tycoon_broker.vetting import Vetting
 from tycoon_core import routes, tokens
-from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
+from tycoon_core.errors import Conflict, Forbidden, InsufficientFunds, InvalidInput, NotFound, TycoonError
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import Relink
 from tycoon_core.messages.settlement import VoucherRequest
@@ -27,6 +29,7 @@ from tycoon_core.service.channel import HEARTBEAT_S, MAX_FRAME_BYTES, Channel
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.service.web import Call
 
+log = logging.getLogger(__name__)
 _TICK_S = 0.5
 _CLOCK_TICKS = 20
 _SAVE_TICKS = 120
@@ -55,6 +58,7 @@ class HostLinks:
         self._transport = transport
         self._tasks = tasks
         self._heads = heads
+        self.vetting = Vetting(life)
         self._funding: set[tuple[str, str]] = set()
         self._announced = link.HostAddresses(life.books.urls)
 
@@ -71,7 +75,7 @@ class HostLinks:
         )
 
         def receive(message: link.FromHost) -> None:
-            match message:
+            match message := self.vetting.vet(host, message):
                 case _ if not self._is_member(host):
                     channel.close()
                 case link.Hello():
@@ -95,6 +99,8 @@ class HostLinks:
 
         try:
             await channel.run(receive)
+        except InvalidInput as fault:
+            log.warning("The link of %s is closed. %s", host, fault.detail)
         finally:
             self._roster.on_disconnect(host, channel)
         return socket
@@ -109,17 +115,21 @@ class HostLinks:
         self._dispatcher.on_standings()
 
     async def keep_time(self) -> None:
+        # Hearing the time renews a host's leases.
+        clock_ticks = max(1, min(_CLOCK_TICKS, int((self._life.lease_s or TIMEOUT_S) / 4 / _TICK_S)))
         for tick in itertools.count(1):
             await asyncio.sleep(_TICK_S)
             self._dispatcher.on_tick()
+            self.vetting.note_tenants()
             # Not at each join, or hosts that all join at once would each be told of each.
             if (addresses := link.HostAddresses(self._life.books.urls, self._heads())) != self._announced:
                 self._announced = addresses
                 self._broadcast(addresses)
-            if not tick % _CLOCK_TICKS:
+            if not tick % clock_ticks:
                 self._broadcast(link.Clock(self._session.now()))
             if not tick % _SAVE_TICKS:
                 self._life.records.save_averages()
+                self.vetting.forget_tenants()
             if not tick % _USAGE_TICKS:
                 self._life.count_usage(self._life.placed.values())
 
@@ -175,8 +185,8 @@ class HostLinks:
             voucher = await self._transport.run(self._session.call(tokens.BANK, routes.VOUCHER, request))
             channel.send(link.Funds(wanted.account, wanted.voucher, voucher, bank_answered=True))
         except TycoonError as refusal:
-            channel.send(
-                link.Funds(wanted.account, wanted.voucher, None, not isinstance(refusal, Unavailable))
-            )
+            # Only the ledger's own refusal shows that no earlier try has had funds held under this id.
+            is_final = isinstance(refusal, InsufficientFunds | NotFound | Forbidden | Conflict)
+            channel.send(link.Funds(wanted.account, wanted.voucher, None, is_final))
         finally:
             self._funding.remove((host, wanted.account))

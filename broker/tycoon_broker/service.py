@@ -60,6 +60,7 @@ async def serve(
         roster = Roster(life, time.monotonic, config.host_timeout_s)
         dispatcher = Dispatcher(life, roster)
         links = HostLinks(life, roster, dispatcher, directory, session, transport, tasks, lambda: seat.heads)
+        await links.vetting.load()
         links.on_directory(members_changed=True)
         directory.on_change = links.on_directory
         tasks.start(directory.follow())

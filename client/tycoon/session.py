@@ -14,7 +14,7 @@ import msgspec
 
 from tycoon.heads import Heads
 from tycoon_core import heads, tls, tokens
-from tycoon_core.errors import Problem, TooLarge, TycoonError, Unavailable, error_from
+from tycoon_core.errors import Problem, TooLarge, TycoonError, Unauthenticated, Unavailable, error_from
 from tycoon_core.routes import HEALTH, MAX_BODY_BYTES, MSGPACK, Route
 from tycoon_core.signing import Key
 
@@ -145,7 +145,7 @@ class Session:
         request = Request(url, route.method, route.path, {"Accept": MSGPACK}, None, timeout_s)
         outcome = yield from self._try(audience, request)
         if isinstance(outcome, bytes):
-            return msgspec.msgpack.decode(outcome, type=route.reply)
+            return _decoded(audience, url, outcome, route)
         raise outcome if isinstance(outcome, TycoonError) else _unreachable(audience, url, outcome, False)
 
     def _persist(
@@ -165,14 +165,15 @@ class Session:
                 limit_s = wait_s + (timeout_s if is_alone else min(timeout_s, prompt_s))
                 outcome = yield from self._try(audience, request._replace(url=url, timeout_s=limit_s))
                 if isinstance(outcome, bytes):
-                    return msgspec.msgpack.decode(outcome, type=route.reply)
+                    return _decoded(audience, url, outcome, route)
                 if isinstance(outcome, NoResponse):
                     maybe_applied |= outcome.sent and route.keyed
                     # A connection that the service closed while it was idle deserves one more try at once.
                     stale |= outcome.sent and failing_since is None
                     outcome = _unreachable(audience, url, outcome, maybe_applied)
                 elif outcome.status not in _PASSING:
-                    raise outcome
+                    # A caller who is not let in is not told what became of its key.
+                    raise _most_telling([outcome], maybe_applied and outcome.status == Unauthenticated.status)
                 else:
                     has_leader |= outcome.code not in (heads.STANDBY, heads.TAKING_OVER)
                 maybe_applied |= outcome.code == "outcome_unknown" and route.keyed
@@ -216,7 +217,10 @@ class Session:
             return False
         from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
 
-        ahead_s = parsedate_to_datetime(refusal.headers["Date"]).timestamp() - self.now()
+        try:
+            ahead_s = parsedate_to_datetime(refusal.headers["Date"]).timestamp() - self.now()
+        except (ValueError, OverflowError):
+            return False
         if is_off := abs(ahead_s) > _TOKEN_REUSE_S:
             self.clock_skew_s += ahead_s
         return is_off
@@ -231,10 +235,17 @@ def _most_telling(errors: list[TycoonError], maybe_applied: bool) -> TycoonError
     return error
 
 
+def _decoded(audience: str, url: str, body: bytes, route: Route[T]) -> T:
+    try:
+        return msgspec.msgpack.decode(body, type=route.reply)
+    except (ValueError, RecursionError):
+        raise error_from(_problem(audience, url, Response(200, b""))) from None
+
+
 def _problem(audience: str, url: str, response: Response) -> Problem:
     try:
         return msgspec.json.decode(response.body, type=Problem)
-    except ValueError:
+    except (ValueError, RecursionError):
         detail = f"What answers at {url} with status {response.status} is not Tycoon's {audience}."
         return Unavailable(detail, "See `tycoon status`.", code="unreachable").problem()
 

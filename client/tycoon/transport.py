@@ -42,7 +42,10 @@ class _Reply:
         while not self._complete:
             if not (data := connection.recv(_READ_BYTES)):
                 raise ConnectionError("the connection was closed")
-            parser.feed_data(data)
+            try:
+                parser.feed_data(data)
+            except httptools.HttpParserUpgrade:
+                raise ConnectionError("it switched to another protocol") from None
         return Response(parser.get_status_code(), b"".join(self._chunks), self._headers)
 
 

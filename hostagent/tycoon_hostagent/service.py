@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 from tycoon_core.messages import link
 from tycoon_core.service.listening import Listener
@@ -121,6 +122,7 @@ class Agent:
                 self._parts.cashier.on_funds(message)
                 self._jobs.floor.clear()
             case link.Clock():
+                self._parts.host.heard_at = time.monotonic()
                 self._link.set_clock(message.now)
             case link.HostAddresses():
                 self._parts.host.peers = message.urls

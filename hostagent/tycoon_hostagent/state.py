@@ -1,10 +1,13 @@
 """The agent's state on disk, in SQLite: enough for a restarted agent to adopt its jobs and settle for them.
 
 A commit survives the agent's death but not always a power cut. That is enough, because a reboot changes
-the epoch, after which the broker sends no old job again, and a lost charge is lost to the host alone.
+the epoch, after which the broker sends no old job again, and a charge is synced before it is claimed.
 """
 
+import asyncio
+import contextlib
 import logging
+import os
 import secrets
 import sqlite3
 from pathlib import Path
@@ -56,6 +59,8 @@ class HostState(msgspec.Struct):
     peers: dict[str, str] = {}
     progress_folder: str = ""
     heads: dict[str, list[str]] = {}
+    heard_at: float = 0.0
+    """When the broker last told the time, on the monotonic clock."""
 
 
 Saved = JobState | Purse | HostState | PriceHour
@@ -64,7 +69,7 @@ Saved = JobState | Purse | HostState | PriceHour
 class StateFile:
     def __init__(self, path: Path) -> None:
         path.touch(mode=0o600)
-        self._db = sqlite3.connect(path)
+        self._db, self._log_path = sqlite3.connect(path), f"{path}-wal"
         # First, so that opening the file takes no room: an agent must be able to restart on a full disk.
         self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         stored = self._db.execute("PRAGMA user_version").fetchone()[0]
@@ -119,6 +124,20 @@ class StateFile:
             return False
         self._failing = False
         self._unsaved.clear()
+        return True
+
+    async def sync(self) -> bool:
+        """Make the commits so far survive a power cut. Those that have left the log have been synced."""
+
+        def flush() -> None:
+            with contextlib.suppress(FileNotFoundError), open(self._log_path, "rb") as file:
+                os.fdatasync(file)
+
+        try:
+            await asyncio.to_thread(flush)
+        except OSError as error:
+            log.error("Cannot sync the agent's state: %s", error)
+            return False
         return True
 
     def close(self) -> None:

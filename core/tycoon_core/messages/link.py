@@ -26,6 +26,10 @@ def attempt_key(job: int, serial: int) -> int:
     return serial << _JOB_BITS | job
 
 
+def job_of(key: int) -> int:
+    return key & ((1 << _JOB_BITS) - 1)
+
+
 class Bid(msgspec.Struct, frozen=True):
     """The owner's choice: an urgency, or else a rate. It can be made at the broker or at the host.
 
@@ -98,6 +102,8 @@ class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
     team: str | None = None
     longest_s: float | None = None
     """Its team's limit on time."""
+    lease_s: float | None = None
+    """It bids nothing once the broker has been silent this long, as its bid may then be in use elsewhere."""
 
     @property
     def key(self) -> int:

@@ -9,6 +9,8 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
+from tycoon_core.errors import InvalidInput
+
 HEARTBEAT_S = 10
 """A peer that has been quiet this long is pinged, and dropped if half as long again brings no answer."""
 MAX_FRAME_BYTES = 64 << 20
@@ -46,7 +48,11 @@ class Channel:
             async for frame in self._socket:
                 if frame.type is not aiohttp.WSMsgType.BINARY or self._closing:
                     break
-                for message in self._decoder.decode(frame.data):
+                try:
+                    messages = self._decoder.decode(frame.data)
+                except (ValueError, RecursionError) as error:
+                    raise InvalidInput(f"It sent a malformed frame: {str(error)[:300]}.") from None
+                for message in messages:
                     receive(message)
         finally:
             sender.cancel()
