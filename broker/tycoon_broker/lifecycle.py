@@ -239,6 +239,7 @@ class Lifecycle:
             cancel=job.record.terms.cancel or attempt.stop_cause is not None,
             cards=list(attempt.hold.cards) if attempt.hold else [],
             rendezvous=job.record.rendezvous,
+            lease_s=self.lease_s if job.may_repeat else None,
         )
         channel.send(link.Assign(terms, msgspec.Raw(job.payload), self.bids.is_solvent(job), attempt.line))
 

@@ -25,6 +25,8 @@ from tycoon_core.units import format_duration
 TIMEOUT_S = 600
 LAST_ATTEMPT_TIMEOUT_S = 7 * 86400
 """A job may well be running still, so one that cannot be tried again waits much longer for its host."""
+_MOST_LOST_JOBS = 1 << 24
+"""Since a backup. No host may use up the ids by reporting a higher one."""
 
 
 class Roster:
@@ -33,6 +35,7 @@ class Roster:
         self._life, self._records, self._books = life, life.records, life.books
         self._timer = life.timer = timer
         self._timeout_s = life.lease_s = timeout_s or TIMEOUT_S
+        self._most_id = self._records.last_id + _MOST_LOST_JOBS
         self._last_timeout_s = timeout_s or LAST_ATTEMPT_TIMEOUT_S
         # Time in which the broker itself was away is not held against a host.
         self._silent_since = dict.fromkeys(self._records.offers, timer())
@@ -75,6 +78,7 @@ class Roster:
         self._records.save_offer(host, hello.offer)
         known = {report.key for report in hello.reports}
         book.strangers = known - book.stakes.keys()
+        self._skip_ids(book.strangers)
         for report in hello.reports:
             self._take_report(host, report)
         for job, attempt in self.attempts_at(host):
@@ -94,6 +98,13 @@ class Roster:
             if job.is_array:
                 life.touch(job)
         life.schedule()
+
+    def _skip_ids(self, keys: set[int]) -> None:
+        """A broker that was restored from a backup has forgotten the jobs that came after it."""
+        ids = (job_id for job_id in map(link.job_of, keys) if job_id <= self._most_id)
+        if (highest := max(ids, default=0)) > self._records.last_id:
+            self._records.last_id = highest
+            self._records.store.write("SET", "last_id", highest)
 
     def on_disconnect(self, host: str, channel: Link) -> None:
         if self._life.links.get(host) is channel:

@@ -190,7 +190,9 @@ class Cashier:
 
     async def _claim(self, purse: Purse, tab: Tab) -> None:
         claim, total_micros = tab.claim(), tab.total_micros
-        if not self._state.save(purse):
+        # After a power cut, a host that forgot what it had been paid would charge it to the budget again.
+        is_new = total_micros > tab.claimed_micros
+        if not self._state.save(purse) or (is_new and not await self._state.sync()):
             return
         try:
             await self._transport.run(
@@ -200,6 +202,10 @@ class Cashier:
             )
             gone = claim.final
         except Conflict as refusal:
+            if refusal.code == "voucher_expired":
+                # The bank closes it within a minute, unless its clock was wrong and is put right first.
+                tab.closed = True
+                return
             gone = refusal.code != "already_paid"
         except TycoonError as error:
             log.debug("A claim must wait: %s", error)
