@@ -50,7 +50,7 @@ def _parse_piece(text: str, at: int, piece: str) -> Iterator[tuple[int, int, Con
     for word in words:
         if not re.fullmatch(r"\s*[0-9]{1,18}", word):
             raise _fault(text, at, f"{word[:20]!r} is not a job's id" if word else "a job's id is missing")
-        yield at, int(word), condition
+        yield at, int(word.strip()), condition
         at += len(word) + 1
 
 
