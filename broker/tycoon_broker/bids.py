@@ -272,6 +272,10 @@ class Bids:
         credits = outlooks.strategy(terms.bid.goal).bid(outlook)
         if job.shape.holds:
             credits = max(credits, outlooks.bid_for_holds(job, self._books, outlook))
+            if job.waits_for_host and not (job.is_preemptible or terms.bid.urgency):
+                # Even on an idle cluster, a protected hold does not begin below the going price.
+                going_micros = self.standings.going.of(job.shape) / (self.next_portion(job) or 1)
+                credits = max(credits, going_micros * (1 + 2 * _STEP) / MICROS)
         return _set_steered(terms, credits)
 
     def steer_request(self, job: LiveJob, now: float) -> bool:

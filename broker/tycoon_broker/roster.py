@@ -150,13 +150,11 @@ class Roster:
             self._life.schedule()
             return
         job, attempt = self._attempt(host, message.key)
-        if message.for_now:  # A gang that is preempted waits again, and uses up no retry.
-            reason, detail = "preempted", f"{host} was {message.detail}."
-        else:
-            reason, detail = "launch_failed", message.detail
+        detail = f"{host} was {message.detail}." if message.for_now else message.detail
+        if not message.for_now:
             job.record.declined[host] = detail
-        if job.record.rendezvous:  # The other ranks have been sent.
-            attempt.status.finish("failed", reason, detail, self._life.clock())
+        if job.record.rendezvous:  # The other ranks have been sent, so to start again takes a retry.
+            attempt.status.finish("failed", "launch_failed", detail, self._life.clock())
             self._life.end(job, attempt)
         else:
             self._life.take_back(job, attempt)
