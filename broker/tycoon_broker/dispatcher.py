@@ -134,7 +134,9 @@ class Dispatcher:
         record = JobRecord(
             terms, Status(), plan=plan, after=parse_dependencies(spec.after), unusable=unusable
         )
-        payload = msgspec.msgpack.encode(link.Payload(spec.script, spec.env, spec.umask))
+        payload = msgspec.msgpack.encode(
+            link.Payload(*(getattr(spec, name) for name in link.Payload.__struct_fields__))
+        )
         job = LiveJob(record, task_table(record), payload, lines)
         if plan.request:
             job.take(min(range(len(plan.request)), key=lambda at: plan.request[at].time_s))

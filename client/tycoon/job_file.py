@@ -16,11 +16,12 @@ _KINDS: dict[str, Any] = {
     **dict.fromkeys(
         ("script", "name", "cwd", "urgency", "team", "spread", "same", "array", "each_line"), str
     ),
+    **dict.fromkeys(("output", "error"), str),
     **dict.fromkeys(("time", "fade", "mem", "gpu_mem"), str),
     **dict.fromkeys(("cpus", "bid", "budget", "share", "max_price"), float),
     **dict.fromkeys(("gpus", "nodes", "retries", "throttle", "max_failures"), int),
     **dict.fromkeys(("require", "prefer", "tolerate"), _Texts),
-    "preemptible": bool,
+    **dict.fromkeys(("preemptible", "append", "sbatch"), bool),
     "deadline": str,
     "env": dict[str, str | int],
     "after": int | str | list[int | str],

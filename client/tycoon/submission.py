@@ -84,6 +84,10 @@ class Options(Asked, Aim, total=False):
     max_failures: int | None
     retries: int
     after: int | str | HasId | Iterable[int | str | HasId] | None
+    output: Word | None
+    error: Word | None
+    append: bool
+    sbatch: bool
 
 
 def check_options(options: Mapping[str, object], known: type[Size] | type[Aim]) -> None:
@@ -200,11 +204,15 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
             "The command must be a list of arguments, not one string.",
             'For shell syntax use ["sh", "-c", ...].',
         )
-    wants = make_wants(options)
-    script, name, urgency = options.get("script"), options.get("name"), options.get("urgency")
+    script, is_for_slurm = options.get("script"), False
+    text = None if script is None else read_script(script)
+    if text and options.get("sbatch", True) and (b"SLURM_" in text or b"#SBATCH" in text.upper()):
+        from tycoon import sbatch  # Most jobs do without.
+
+        text, options, is_for_slurm = sbatch.apply(text, options)
+    wants, name, urgency = make_wants(options), options.get("name"), options.get("urgency")
     env = _inherited_env() if options.get("inherit_env", True) else {}
     env.update(_given_env(options.get("env") or {}))
-    text = None if script is None else read_script(script)
     if script and text and text.startswith(b"#!") and b"python" in text.partition(b"\n")[0]:
         # A copy is what runs, and Python would look for the script's modules beside that.
         folder = os.path.dirname(os.path.realpath(os.fsencode(script)))
@@ -227,6 +235,10 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
         max_failures=plain(options.get("max_failures")),
         retries=plain(options.get("retries", 0)),
         after=_dependencies(options.get("after")),
+        output=_optional_text(options.get("output")),
+        error=_optional_text(options.get("error")),
+        append=bool(options.get("append")),
+        slurm=is_for_slurm,
     )
 
 
@@ -238,6 +250,10 @@ def _text(word: Word) -> OsText:
     if not isinstance(word, str | bytes | os.PathLike):
         raise InvalidInput(f"Arguments and variables must be strings, bytes or paths, not {word!r}.")
     return pack_text(os.fsencode(word))
+
+
+def _optional_text(word: Word | None) -> OsText | None:
+    return None if word is None else _text(word)
 
 
 def _working_folder(cwd: Word | None) -> OsText:
@@ -267,11 +283,11 @@ def _given_env(env: Mapping[str, Word]) -> dict[str, OsText]:
 
 
 def _inherited_env() -> dict[str, OsText]:
-    is_rank = "TYCOON_RANK" in os.environ
+    of_this_job = _OF_A_RANK * ("TYCOON_RANK" in os.environ) + (b"SLURM",) * ("TYCOON_JOB_ID" in os.environ)
     env = {
         name.decode(errors="replace"): pack_text(value)
         for name, value in os.environb.items()
-        if name and name not in _NOT_INHERITED and not (is_rank and name.startswith(_OF_A_RANK))
+        if name and name not in _NOT_INHERITED and not name.startswith(of_this_job)
     }
     # Inside a job, this thread count was the host's choice for that job rather than the user's.
     if env.get("OMP_NUM_THREADS", "") == os.environ.get("TYCOON_CPUS"):

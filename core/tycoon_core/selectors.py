@@ -20,6 +20,9 @@ MAX_PREFERENCES = 16
 MAX_WEIGHT = 100
 MAX_SPREAD = 1_000_000
 MAX_LABEL_CHARS = 63
+FEATURE = "feature"
+"""As a key, it stands for all that Slurm would call a host's features."""
+_FEATURE_KEYS = (FEATURE, "gpu.model", "cpu.vendor", "arch", "os")
 LABEL_WORD = r"[A-Za-z0-9][A-Za-z0-9_./-]*"
 
 _TOKEN = rf"({LABEL_WORD})|=[<>=]?|[<>!]=|<>|&&|\|\||\S"
@@ -72,6 +75,11 @@ def _quantity(value: str) -> _Quantity:
         return _Quantity()
 
 
+def _has_feature(labels: Mapping[str, str], name: str) -> bool:
+    is_flag = any(labels.get(key, "false") != "false" for key in (name, f"cpu.{name}"))
+    return is_flag or name in map(labels.get, _FEATURE_KEYS)
+
+
 class Requirement(NamedTuple):
     key: str
     relation: str
@@ -80,6 +88,8 @@ class Requirement(NamedTuple):
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         label = labels.get(self.key)
+        if self.key == FEATURE:
+            label = next((name for name in self.values if _has_feature(labels, name)), label)
         if self.relation in ("=", "in"):
             return label in self.values
         if self.relation in ("!=", "notin"):

@@ -43,7 +43,7 @@ class Jobs:
     def __init__(self, parts: Parts, tasks: Supervisor, send: Callable[[link.FromHost], None]) -> None:
         self._parts = parts
         self._state, self._driver, self._keeper = parts.state, parts.driver, parts.keeper
-        self._holdings = parts.holdings
+        self._holdings, self._host = parts.holdings, parts.session.name.partition(":")[2]
         self._interface: str | None = None
         self._tasks = tasks
         self._send = send
@@ -114,7 +114,14 @@ class Jobs:
         given |= self._holdings.gpus.environment(terms.cards)
         defaults, process_cap = ranks.defaults(terms, self._interface), self._parts.process_cap
         program = launch.encode_program(
-            terms, payload, assign.line, unix_user, given, defaults, process_cap.most_for_user
+            terms,
+            payload,
+            assign.line,
+            self._host,
+            unix_user,
+            given,
+            defaults,
+            process_cap.most_for_user,
         )
         process_cap.admit(place.slot)
         self._holdings.take(job.state)

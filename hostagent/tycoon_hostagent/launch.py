@@ -8,6 +8,7 @@ import msgspec
 from tycoon_core import each_line
 from tycoon_core.messages.link import Payload, Terms
 from tycoon_core.text import text_bytes
+from tycoon_hostagent import slurm_names
 from tycoon_hostagent.keeper.protocol import Fate, Program
 from tycoon_hostagent.state import Outcome
 
@@ -22,6 +23,7 @@ def encode_program(
     terms: Terms,
     payload: Payload,
     line: bytes | None,
+    host: str,
     unix_user: str,
     given: dict[bytes, bytes],
     defaults: dict[bytes, bytes],
@@ -32,6 +34,9 @@ def encode_program(
     env = {b"OMP_NUM_THREADS": threads, **defaults}
     env.update((name.encode(), text_bytes(value)) for name, value in payload.env.items())
     env |= {b"TYCOON_CPUS": threads, **given, **marks(terms)}
+    if payload.slurm:
+        env |= slurm_names.variables(terms, host)
+    has_files = payload.output or payload.error
     argv = [text_bytes(word) for word in terms.command]
     if line is not None:
         env[each_line.VARIABLE], argv = line, each_line.with_line(argv, line)
@@ -47,6 +52,7 @@ def encode_program(
             payload.umask,
             expendable=terms.mem_bytes is None,
             most_for_user=most_for_user,
+            output_files=slurm_names.output_files(terms, payload, host, unix_user) if has_files else [],
         )
     )
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import warnings
 
 from tycoon import Client, Job
 from tycoon.submission import Options
@@ -29,6 +30,10 @@ def submit_options(parser: argparse.ArgumentParser) -> None:
     add("--env", type=_variable, action="append", metavar="K=V", help="set a variable; may be repeated")
     add("--name", help="what everyone sees in `tycoon jobs`")
     add("--cwd", metavar="FOLDER", help="where to run (default: here)")
+    add("--output", metavar="FILE", help="write to this file, not the log; %%j is the job, %%a the task")
+    add("--error", metavar="FILE", help="the same for stderr (default: with --output)")
+    add("--append", action="store_true", default=None, help="do not empty those files first")
+    add("--no-sbatch", dest="sbatch", action="store_false", default=None, help="pass over #SBATCH lines")
     add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
@@ -84,6 +89,7 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
         raise InvalidInput("There is no command to run.", "Put it after `--`, as in `-- make -j4`.")
     if "deadline" in options and not options.keys() & {"time", "on", "request"}:
         display.note("Without --time, the broker can only guess at the work until the job reports progress.")
+    warnings.showwarning = lambda message, *_, **__: display.note(str(message))
     job = client.submit(**options)
     for note in job.first_info.unusable:
         display.note(f"For now it cannot use {note}")

@@ -346,12 +346,16 @@ class HostAddresses(msgspec.Struct, tag=True):
     heads: str = ""
 
 
-class Payload(msgspec.Struct):
+class Payload(msgspec.Struct, omit_defaults=True):
     """What is needed only to launch a job. It may hold secrets, so it is kept no longer than that."""
 
     script: bytes | None
     env: dict[str, OsText]
     umask: int
+    output: OsText | None = None
+    error: OsText | None = None
+    append: bool = False
+    slurm: bool = False
 
 
 class Assign(msgspec.Struct, tag=True):

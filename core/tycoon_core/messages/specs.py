@@ -7,6 +7,7 @@ import msgspec
 from tycoon_core.dependencies import parse_dependencies
 from tycoon_core.each_line import check_command
 from tycoon_core.errors import InvalidInput, TooLarge
+from tycoon_core.file_patterns import check_pattern
 from tycoon_core.market import URGENCIES, USEFUL_CORES, Urgency
 from tycoon_core.messages.accounts import Request
 from tycoon_core.messages.hosts import parse_tolerations
@@ -207,7 +208,9 @@ class JobSpec(Wants, kw_only=True):
     Without `bid` or `urgency` the urgency is normal; `deadline`, `share` and `max_price` are as in a
     BidRequest. Without `cwd` the job starts in its user's home. `lines` makes a task of each line, numbered
     from 1, and `array` then picks among them. `after` holds job ids, each with an optional `any:` or
-    `failed:` before it. `spread` is `LABEL` or `LABEL=N`.
+    `failed:` before it. `spread` is `LABEL` or `LABEL=N`. `output` and `error` name files on the host
+    that get the job's output instead of its log, and with `append` are not emptied first. With `slurm` the
+    host sets SLURM_JOB_ID and the like.
     """
 
     command: list[OsText]
@@ -224,6 +227,10 @@ class JobSpec(Wants, kw_only=True):
     max_failures: int | None = None
     retries: int = 0
     after: list[int | str] = msgspec.field(default_factory=list)
+    output: OsText | None = None
+    error: OsText | None = None
+    append: bool = False
+    slurm: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -247,6 +254,9 @@ class JobSpec(Wants, kw_only=True):
             raise InvalidInput(f"A script has at most {MAX_SCRIPT_BYTES >> 20} MiB.")
         if self.cwd is not None and not text_bytes(self.cwd).startswith(b"/"):
             raise InvalidInput(f"The working folder {self.cwd!r} is not an absolute path.")
+        for pattern in (self.output, self.error):
+            if pattern is not None:
+                check_pattern(text_bytes(pattern).decode(errors="replace"))
         names = "".join(self.env)
         if "" in self.env or "=" in names or "\0" in names:
             raise InvalidInput("An environment variable's name cannot be empty, or contain = or a NUL byte.")

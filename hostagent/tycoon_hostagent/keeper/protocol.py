@@ -29,6 +29,14 @@ class Prepare(msgspec.Struct, tag=True):
     thaw_files: dict[str, str] = {}
 
 
+class OutputFile(msgspec.Struct):
+    """A file that the job's user opens for these of the job's descriptors."""
+
+    path: bytes
+    descriptors: list[int]
+    is_emptied: bool
+
+
 class Program(msgspec.Struct):
     """`expendable`: when memory runs out, the kernel is to kill this job before any that is not.
 
@@ -44,6 +52,7 @@ class Program(msgspec.Struct):
     umask: int
     expendable: bool = False
     most_for_user: int = 0
+    output_files: list[OutputFile] = []
 
 
 class Launch(msgspec.Struct, tag=True):

@@ -22,7 +22,7 @@ from typing import NoReturn
 
 import msgspec
 
-from tycoon_hostagent.keeper.protocol import EXPENDABLE_SCORE, Failure, Prepare, Program
+from tycoon_hostagent.keeper.protocol import EXPENDABLE_SCORE, Failure, OutputFile, Prepare, Program
 
 _CONTROL, _ORDERS = 3, 4
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
@@ -164,12 +164,28 @@ def _spawn(program: Program, script_folder: bytes) -> int:
             f"{user.pw_name} cannot enter the working folder {_show(cwd)}: {error.strerror}."
         ) from None
     env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
+    redirections = [each for file in program.output_files for each in _redirect(file, cwd)]
     try:
         os.putenv(b"PATH", env[b"PATH"])  # posix_spawnp searches the caller's.
         with contextlib.nullcontext() if oom_score is None else _expendable(oom_score):
-            return os.posix_spawnp(argv[0], argv, env, setsid=True, setsigdef=_SIGNALS, setsigmask=())
+            return os.posix_spawnp(
+                argv[0], argv, env, file_actions=redirections, setsid=True, setsigdef=_SIGNALS, setsigmask=()
+            )
     except OSError as error:
         raise _Refused(_explain(argv, error)) from None
+
+
+def _redirect(file: OutputFile, cwd: bytes) -> list[tuple[int, int, int]]:
+    path, flags = os.path.join(cwd, file.path), os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+    try:
+        # Without waiting, as it would at a FIFO that nobody reads.
+        opened = os.open(path, flags | os.O_NONBLOCK | os.O_TRUNC * file.is_emptied, 0o666)
+    except OSError as error:
+        raise _Refused(f"Cannot write the job's output to {_show(path)}: {error.strerror}.") from None
+    os.set_blocking(opened, True)
+    what = "errors go" if file.descriptors == [2] else "output goes"
+    os.write(2, f"The job's {what} to {_show(path)}.\n".encode())
+    return [(os.POSIX_SPAWN_DUP2, opened, descriptor) for descriptor in file.descriptors]
 
 
 @contextlib.contextmanager
