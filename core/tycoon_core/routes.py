@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 from tycoon_core.messages import (
     accounts,
     advice,
+    events,
     hosts,
     invitations,
     jobs,
@@ -18,9 +19,11 @@ from tycoon_core.signing import Signed
 
 MSGPACK = "application/msgpack"
 JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
 MAX_BODY_BYTES = 48 << 20
 LINK_PATH = "/v1/link"
 CA_PATH = "/ca.pem"
+DASHBOARD_PATH = "/dashboard"
 
 Reply = TypeVar("Reply")
 
@@ -28,7 +31,8 @@ Reply = TypeVar("Reply")
 class Route(Generic[Reply]):
     """`request` is the query of a GET and the body of anything else.
 
-    `keyed` routes apply once per `Idempotency-Key`; all others can be repeated as they are.
+    `keyed` routes apply once per `Idempotency-Key`; all others can be repeated as they are. A `reply`
+    of bytes is streamed, as `media`.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class Route(Generic[Reply]):
         *,
         keyed: bool = False,
         public: bool = False,
+        media: str = "text/plain",
     ) -> None:
         self.method, self.path = line.split()
         self.summary = summary
@@ -47,6 +52,7 @@ class Route(Generic[Reply]):
         self.reply = reply
         self.keyed = keyed
         self.public = public
+        self.media = media
 
 
 HEALTH = Route("GET /v1/health", "Succeeds once the service is ready", None, jobs.Health, public=True)
@@ -64,6 +70,14 @@ WHY = Route("GET /v1/jobs/{id}/why", "What holds a job back", None, advice.Expla
 OUTLOOK = Route("GET /v1/jobs/{id}/outlook", "The market that a job faces", None, advice.Outlook)
 OUTPUT = Route("GET /v1/jobs/{id}/output", "Read a job's output by pages", jobs.OutputQuery, jobs.OutputPage)
 LOGS = Route("GET /v1/jobs/{id}/logs", "Stream a job's output as plain bytes", jobs.LogsQuery, bytes)
+PREVIEW = Route(
+    "GET /v1/jobs/{id}/preview", "What other bids would buy a job", events.PreviewQuery, list[events.Preview]
+)
+EVENTS = Route(
+    "GET /v1/events", "Stream changes of jobs and hosts", events.EventsQuery, bytes, media=EVENT_STREAM
+)
+CHANGES = Route("GET /v1/changes", "Read the same events by pages", events.ChangesQuery, events.EventPage)
+OVERVIEW = Route("GET /v1/overview", "Your credits, how long they last, and the teams", None, events.Overview)
 HOSTS = Route("GET /v1/hosts", "List hosts and their prices", None, list[hosts.HostInfo])
 HOST = Route("GET /v1/hosts/{name}", "Show a host", None, hosts.HostInfo)
 PRICES = Route(

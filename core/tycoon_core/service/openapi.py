@@ -46,7 +46,7 @@ def document(service: str, routes: Sequence[Route[Any]], sockets: Sequence[str])
 def _operation(route: Route[Any], schemas: dict[Any, Any], components: dict[str, Any]) -> dict[str, Any]:
     def content(kind: object) -> dict[str, Any]:
         if kind is bytes:
-            return {"text/plain": {}}
+            return {route.media: {}}
         return {media: {"schema": schemas[kind]} for media in (JSON, MSGPACK)}
 
     parameters: list[dict[str, Any]] = [
