@@ -103,7 +103,11 @@ class JobRoutes:
             lambda: self._dispatcher.on_submit(call.caller.name, spec, lines, awaited),
             int,
         )
-        return await self._shown(call, await self._records.find(job_id))
+        try:
+            return await self._shown(call, await self._records.find(job_id))
+        except Unavailable as error:  # One that has ended already is read back from Redis.
+            hint = f"It was taken: see `tycoon show {job_id}`."
+            raise Unavailable(error.detail, hint, code="outcome_unknown") from None
 
     async def _jobs(self, call: Call, query: jobs.JobsQuery) -> list[JobInfo]:
         owner = None if query.everyone else call.caller.name
