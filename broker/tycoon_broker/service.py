@@ -18,7 +18,7 @@ from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.retention import Retention
 from tycoon_broker.roster import Roster
 from tycoon_broker.team_routes import TeamRoutes
-from tycoon_core import routes, tokens
+from tycoon_core import loopback, routes, tokens
 from tycoon_core.bounds import Bounds
 from tycoon_core.service.leadership import Seat
 from tycoon_core.service.listening import Listener
@@ -51,7 +51,8 @@ async def serve(
     tasks.start(store.run())
     if stored_format < FORMAT:
         await migration.upgrade(store)
-    records, transport = Records(store, config.bounds.keep_records_s), AsyncTransport()
+    records = Records(store, config.bounds.keep_records_s)
+    transport = AsyncTransport(loopback.Ports(session.own_urls))
     try:
         directory = DirectoryCopy(session, transport)
         await directory.fetch()

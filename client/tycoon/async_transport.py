@@ -1,13 +1,14 @@
 """Carries out steps on the running event loop."""
 
 import asyncio
+import socket
 from typing import Any, TypeVar
 
 import aiohttp
 from yarl import URL
 
 from tycoon.session import NoResponse, Pause, Request, Response, Steps
-from tycoon_core import tls
+from tycoon_core import loopback, tls
 
 T = TypeVar("T")
 
@@ -18,15 +19,22 @@ def tls_options(peer: tls.Peer | None) -> dict[str, Any]:
 
 
 class AsyncTransport:
-    def __init__(self) -> None:
+    def __init__(self, ports: loopback.Ports | None = None) -> None:
+        self._ports = ports or loopback.Ports()
         self._http: aiohttp.ClientSession | None = None
 
     @property
     def http(self) -> aiohttp.ClientSession:
         if self._http is None:
             # With a limit, calls that wait for jobs would hold every connection and delay a bid.
-            self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+            connector = aiohttp.TCPConnector(limit=0, socket_factory=self._socket_for)
+            self._http = aiohttp.ClientSession(connector=connector)
         return self._http
+
+    def _socket_for(self, place: aiohttp.AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, address = place
+        self._ports.check(*address[:2])
+        return socket.socket(family, kind, protocol)
 
     async def run(self, steps: Steps[T]) -> T:
         answer: Response | NoResponse | None = None

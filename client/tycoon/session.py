@@ -99,6 +99,10 @@ class Session:
         given = self._on_loopback.get(audience, url) if tls.is_secure(url) else url
         return self.heads.candidates(audience, given)
 
+    def own_urls(self) -> list[str]:
+        """The plain ones that it was given, and those of any standby."""
+        return [*self._on_loopback.values(), *(url for urls in self.heads.urls.values() for url in urls)]
+
     def peer(self, audience: str, url: str) -> tls.Peer | None:
         """Who must answer there, if it speaks TLS."""
         if not tls.is_secure(url):

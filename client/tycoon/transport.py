@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import httptools
 
 from tycoon.session import NoResponse, Pause, Request, Response, Steps
-from tycoon_core import tls
+from tycoon_core import loopback, tls
 
 T = TypeVar("T")
 _CONNECT_S = 5
@@ -49,8 +49,9 @@ class _Reply:
         return Response(parser.get_status_code(), b"".join(self._chunks), self._headers)
 
 
-def _connect(request: Request) -> socket.socket:
+def _connect(request: Request, ports: loopback.Ports) -> socket.socket:
     address, peer = urlsplit(request.url), request.peer
+    ports.check(address.hostname, address.port or 0)
     connection = socket.create_connection(
         (address.hostname, address.port or (443 if peer else 80)), min(_CONNECT_S, request.timeout_s)
     )
@@ -63,7 +64,8 @@ def _connect(request: Request) -> socket.socket:
 
 
 class Transport:
-    def __init__(self) -> None:
+    def __init__(self, ports: loopback.Ports | None = None) -> None:
+        self._ports = ports or loopback.Ports()
         # Keyed by process too: a forked child must not read its parent's replies.
         self._idle: defaultdict[tuple[int, str, tls.Peer | None], list[socket.socket]] = defaultdict(list)
 
@@ -90,7 +92,7 @@ class Transport:
             connection = idle.pop()
         except IndexError:
             try:
-                connection = _connect(request)
+                connection = _connect(request, self._ports)
             except OSError as error:
                 return NoResponse(error.strerror or str(error), sent=False)
         try:

@@ -10,7 +10,7 @@ import functools
 import os
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice, takewhile
 
 _PREFIX = "http://127.0.0.1:"
@@ -24,13 +24,13 @@ _LISTENING = "0A"
 class Ports:
     """Of plain URLs at which only root, this user and the owner of `home` may listen."""
 
-    def __init__(self, urls: Iterable[str] = (), home: str | os.PathLike[str] = ".") -> None:
-        self._ports = {url.removeprefix(_PREFIX) for url in urls}
+    def __init__(self, urls: Callable[[], Iterable[str]] = tuple, home: str | os.PathLike[str] = ".") -> None:
+        self._urls = urls
         self._home = home
 
     def check(self, address: object, port: int) -> None:
         """Raises OSError, as connecting would."""
-        if address != "127.0.0.1" or str(port) not in self._ports:
+        if address != "127.0.0.1" or f"{_PREFIX}{port}" not in self._urls():
             return
         if not (uids := _ask_netlink(port) or (set() if _netlink_tells() else _read_tables(port))):
             raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))

@@ -12,7 +12,7 @@ import msgspec
 
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
-from tycoon_core import tokens
+from tycoon_core import loopback, tokens
 from tycoon_core.bounds import Bounds
 from tycoon_core.files import make_private_folder
 from tycoon_core.messages import link
@@ -104,7 +104,7 @@ class Parts:
             config.cluster, tokens.host_principal(config.name), config.key, urls, config.ca
         )
         self.session.clock_skew_s = self.host.clock_skew_s
-        self.transport = AsyncTransport()
+        self.transport = AsyncTransport(loopback.Ports(self.session.own_urls))
         self.cashier = Cashier(self.state, self.session, self.transport, config.key, config.bank_key, send)
         self.keeper = KeeperLink(self.folder)
         mem_bytes = min(memory.sellable_bytes(), config.mem_bytes or sys.maxsize)

@@ -11,7 +11,7 @@ from tycoon.home import Home
 from tycoon.transport import Transport
 from tycoon_cli.cluster import processes, settings
 from tycoon_cli.cluster.settings import Settings
-from tycoon_core import heads, routes
+from tycoon_core import heads, loopback, routes
 from tycoon_core.errors import Unavailable
 from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.tokens import BANK, BROKER
@@ -100,5 +100,5 @@ class Inquiry:
 
 @contextlib.contextmanager
 def inquiry(home: Home, local: Settings) -> Iterator[Inquiry]:
-    with contextlib.closing(Transport()) as transport:
+    with contextlib.closing(Transport(loopback.Ports(local.urls().values, home.path))) as transport:
         yield Inquiry(home, local, transport)
