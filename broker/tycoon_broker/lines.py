@@ -39,6 +39,10 @@ class Lines:
     def unpack(cls, packed: bytes) -> Self:
         return cls(zlib.decompress(packed), packed)
 
+    @property
+    def size_bytes(self) -> int:
+        return len(self._text) + len(self.packed) + self._starts.itemsize * len(self)
+
     def __len__(self) -> int:
         return len(self._starts)
 

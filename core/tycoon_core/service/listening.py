@@ -5,6 +5,7 @@ One port serves both, so a cluster can start to listen without changing an addre
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -57,7 +58,11 @@ class Listener:
         """Sent with every reply."""
         self._sockets = sockets
         self._context = _server_context(credentials) if credentials else None
-        self._pool = Pool(capacity())
+
+    @functools.cached_property
+    def _pool(self) -> Pool:
+        """By the first connection, the service has raised its limit on descriptors."""
+        return Pool(capacity())
 
     async def serve(self, runner: web.AppRunner) -> None:
         tasks = Supervisor()
