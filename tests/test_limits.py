@@ -45,6 +45,7 @@ def rest(small):
 def alice(small):
     yield small.user()
     small.cancel_all()
+    small.close()  # Or the idle connections of earlier tests would count.
 
 
 @pytest.fixture
