@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tycoon_bank import journal
 from tycoon_bank.admission import Admission, Entrance, read_invitations
+from tycoon_bank.figures import figures
 from tycoon_bank.invitations import Invitation
 from tycoon_bank.pruning import Pruner
 from tycoon_bank.team_routes import Teams
@@ -86,6 +87,8 @@ class Bank:
         api.add(routes.SET_OWNER, self._set_owner, ("admin",))
         self._admission.add_to(api)
         self.teams.add_to(api)
+        api.monitor.watch_store(self._store)
+        api.monitor.figures.append(lambda: figures(self._journal))
         return api
 
     async def found(self) -> None:

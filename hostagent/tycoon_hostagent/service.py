@@ -2,12 +2,17 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 
 from tycoon_core.messages import link
+from tycoon_core.service import logs
 from tycoon_core.service.listening import Listener
+from tycoon_core.service.monitor import Checks
 from tycoon_core.service.tasks import Supervisor
+from tycoon_hostagent import disk
 from tycoon_hostagent.broker_link import BrokerLink
+from tycoon_hostagent.figures import figures
 from tycoon_hostagent.host_routes import HostRoutes
 from tycoon_hostagent.jobs import Jobs
 from tycoon_hostagent.keeper import protocol
@@ -32,11 +37,11 @@ class Agent:
         self._tasks = tasks
         self._condition = link.Condition()
         self._has_keeper = asyncio.Event()
+        self._has_broker = False
+        self._trouble: str | None = None
         self._parts = Parts(config, self._send)
         self._jobs = Jobs(self._parts, tasks, self._send)
-        self._link = BrokerLink(
-            self._parts, self._hello, self._receive, self._jobs.on_link_lost, self._stop_all
-        )
+        self._link = BrokerLink(self._parts, self._hello, self._receive, self._on_link_lost, self._stop_all)
 
     async def run(self, listener: Listener) -> None:
         self._tasks.start(self._follow_keeper())
@@ -47,7 +52,18 @@ class Agent:
         await self._parts.holdings.gpus.first_look()
         self._tasks.start(self._report_condition())
         self._tasks.start(self._link.run())
-        await HostRoutes(self._config.name, self._parts, self._jobs, self._link.move).api().serve(listener)
+        api = HostRoutes(self._config.name, self._parts, self._jobs, self._link.move).api()
+        api.monitor.checks.append(self._checks)
+        api.monitor.figures.append(lambda: figures(self._parts, self._jobs))
+        await api.serve(listener)
+
+    def _checks(self) -> Checks:
+        has_room = disk.has_room(self._parts.folder / "logs")
+        return {"broker": self._has_broker, "keeper": self._parts.keeper.connected, "disk": has_room}
+
+    def _on_link_lost(self) -> None:
+        self._has_broker = False
+        self._jobs.on_link_lost()
 
     async def close(self) -> None:
         parts = self._parts
@@ -69,7 +85,12 @@ class Agent:
 
     def _present_condition(self) -> link.Condition:
         holdings, arrears = self._parts.holdings, self._parts.cashier.arrears_micros()
-        trouble = self._jobs.trouble()
+        if (trouble := self._jobs.trouble()) != self._trouble:
+            self._trouble = trouble
+            if trouble:
+                logs.event("host_troubled", f"This host takes no new job: it is {trouble}.", logging.WARNING)
+            else:
+                logs.event("host_recovered", "This host takes jobs again.")
         return link.Condition(holdings.gpus.states(), arrears, holdings.memory.lacking_bytes, trouble)
 
     async def _report_condition(self) -> None:
@@ -122,6 +143,7 @@ class Agent:
                 self._parts.cashier.on_funds(message)
                 self._jobs.floor.clear()
             case link.Clock():
+                self._has_broker = True
                 self._parts.host.heard_at = time.monotonic()
                 self._link.set_clock(message.now)
             case link.HostAddresses():

@@ -12,22 +12,23 @@ from tycoon_cli.cluster.settings import Settings
 from tycoon_core import heads
 from tycoon_core.errors import Unavailable
 from tycoon_core.messages.accounts import Member
-from tycoon_core.service import standby
+from tycoon_core.service import logs, standby
 from tycoon_core.service.leadership import Seat
 from tycoon_core.service.listening import Listener
+from tycoon_core.service.monitor import Monitor, head_checks
 from tycoon_core.service.store import Store
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.service.used_keys import LEAST_KEEP_S
 from tycoon_core.service.vault import Deposed, Vault
 from tycoon_core.tokens import BANK, BROKER, BROKER_PRINCIPAL
 
-log = logging.getLogger(__name__)
 _SILENT_START_S = 0.5
 """A lone process leads well within this, so its first callers wait rather than being turned away."""
 Listen = Callable[[], contextlib.AbstractContextManager[Listener]]
 
 
 class _Service(NamedTuple):
+    name: str
     format: int
     serve: Callable[[Store, Listener, Supervisor, Seat], Coroutine[Any, Any, None]]
 
@@ -47,7 +48,7 @@ def _bank(local: Settings) -> _Service:
         local.cluster, local.key(BANK), founders, local.is_new, entrance, local.bounds
     )
     return _Service(
-        journal.FORMAT, lambda store, listener, tasks, _: service.serve(config, store, listener, tasks)
+        BANK, journal.FORMAT, lambda store, listener, tasks, _: service.serve(config, store, listener, tasks)
     )
 
 
@@ -63,7 +64,7 @@ def _broker(local: Settings) -> _Service:
         ca=local.ca,
         host_timeout_s=local.host_timeout_s,
     )
-    return _Service(records.FORMAT, lambda *parts: service.serve(config, *parts))
+    return _Service(BROKER, records.FORMAT, lambda *parts: service.serve(config, *parts))
 
 
 async def run(home: Home, local: Settings, name: str, listen: Listen) -> None:
@@ -79,9 +80,9 @@ async def run(home: Home, local: Settings, name: str, listen: Listen) -> None:
             seat = Seat(vault, name, urls, is_first_head=not local.standby)
             await tasks.watch(_serve_a_term(service, local, vault, seat, listen, tasks))
         except Deposed as cause:
-            log.warning("%s This process stands by.", cause)
+            logs.event("deposed", f"{cause} This process stands by.", logging.WARNING)
         except Unavailable as cause:  # Redis went while the service was loading.
-            log.warning("%s This process begins again.", cause.detail)
+            logs.event("redis_lost", f"{cause.detail} This process begins again.", logging.WARNING)
         finally:
             await vault.close()
 
@@ -89,10 +90,17 @@ async def run(home: Home, local: Settings, name: str, listen: Listen) -> None:
 async def _serve_a_term(
     service: _Service, local: Settings, vault: Vault, seat: Seat, listen: Listen, tasks: Supervisor
 ) -> None:
+    def check_writable() -> None:
+        vault.check_room()
+        if (excuse := seat.excuse()).code not in (heads.STANDBY, heads.TAKING_OVER):
+            raise excuse
+
     async def turn_away() -> None:
         await asyncio.sleep(_SILENT_START_S)
+        monitor = Monitor(service.name)
+        monitor.checks.append(lambda: head_checks(check_writable, leads=False))
         with listen() as listener:
-            await standby.refuse_all(seat, listener)
+            await standby.refuse_all(seat, listener, monitor)
 
     async def take_seat() -> None:
         await vault.open(service.format, may_be_new=local.is_new)

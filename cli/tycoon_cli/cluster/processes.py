@@ -13,6 +13,8 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+
 from tycoon.home import Home
 from tycoon_cli.cluster.settings import SERVICES
 from tycoon_core.errors import Unavailable
@@ -29,6 +31,8 @@ def failure_to_start(home: Home, service: str) -> Unavailable:
     log = log_path(home, service)
     text = log.read_text(errors="replace") if log.exists() else ""
     last_words = text.strip().rpartition("\n")[2]
+    with contextlib.suppress(ValueError, TypeError, KeyError):  # Redis and Python itself write plain lines.
+        last_words = msgspec.json.decode(last_words)["message"]
     return Unavailable(f"The {service} did not start: {last_words}", f"Its log is {log}.")
 
 

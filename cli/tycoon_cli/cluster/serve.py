@@ -16,12 +16,15 @@ import uvloop
 
 from tycoon.home import Home
 from tycoon_cli.cluster import network, processes, settings
+from tycoon_core import __version__
 from tycoon_core.errors import NotFound, TycoonError
+from tycoon_core.service import logs
 from tycoon_core.service.listening import Listener
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.tls import Credentials
 
 _HOME_CHECK_S = 2
+_LOG_CHECK_S = 60
 
 
 def _credentials(local: settings.Settings, name: str) -> Credentials | None:
@@ -106,23 +109,34 @@ async def _end_with_home() -> None:
     raise NotFound(f"The home {home.path} has been deleted.")
 
 
+async def _trim_redis_log() -> None:
+    while True:
+        await asyncio.sleep(_LOG_CHECK_S)
+        logs.trim(processes.log_path(Home("."), "redis"))
+
+
 async def _run(name: str, sockets: list[socket.socket]) -> None:
     tasks, main = Supervisor(), asyncio.current_task()
     assert main
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     tasks.start(_end_with_home())
+    if name == "broker":
+        tasks.start(_trim_redis_log())
+    logs.event("started", f"The {name} starts.", version=__version__, pid=os.getpid())
     with contextlib.suppress(asyncio.CancelledError):
         await tasks.watch(_service(name, sockets, tasks))
+    logs.event("stopped", f"The {name} was told to stop.")
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.begin(sys.argv[1], processes.log_path(Home("."), sys.argv[1]))
     if sys.argv[1] != "agent":  # Jobs inherit the agent's limits.
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         uvloop.run(_run(sys.argv[1], [socket.socket(fileno=int(word)) for word in sys.argv[2:]]))
     except TycoonError as refusal:
-        sys.exit(str(refusal))
+        logs.event("gave_up", str(refusal), logging.CRITICAL, code=refusal.code)
+        sys.exit(1)
     finally:
         gc.freeze()  # A process about to exit need not look for garbage.

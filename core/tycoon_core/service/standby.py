@@ -6,10 +6,13 @@ from aiohttp import web
 from tycoon_core import heads
 from tycoon_core.service.leadership import Seat
 from tycoon_core.service.listening import HTTP_OPTIONS, Listener
+from tycoon_core.service.monitor import Monitor
 
 
-async def refuse_all(seat: Seat, listener: Listener) -> None:
+async def refuse_all(seat: Seat, listener: Listener, monitor: Monitor) -> None:
     async def refuse(request: web.Request) -> web.StreamResponse:
+        if request.method in ("GET", "HEAD") and (reply := monitor.replies.get(request.path)):
+            return reply(request)
         return web.Response(
             status=503,
             body=msgspec.json.encode(seat.excuse().problem()),

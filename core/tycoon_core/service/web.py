@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import msgspec
 from aiohttp import web
 
-from tycoon_core import __version__, routes
+from tycoon_core import __version__, heads, routes
 from tycoon_core.errors import (
     Forbidden,
     InvalidInput,
@@ -23,9 +24,10 @@ from tycoon_core.errors import (
 )
 from tycoon_core.messages.accounts import Member, Role, check_idempotency_key
 from tycoon_core.messages.jobs import Health, parse_job_id
-from tycoon_core.service import bodies, openapi
+from tycoon_core.service import bodies, deeds, metrics, openapi
 from tycoon_core.service.connections import STRANGERS, capacity
 from tycoon_core.service.listening import HTTP_OPTIONS, Listener
+from tycoon_core.service.monitor import Monitor
 from tycoon_core.service.turns import Turns
 from tycoon_core.tokens import BROKER_PRINCIPAL
 
@@ -35,6 +37,7 @@ _NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 _LAST_REPLIES_S = 0.05
 _CLOSE_S = 2
 _MAX_DETAIL_CHARS = 4000
+_ASKS_TO_WAIT = re.compile(r"wait_s=[0.]*[1-9]")
 
 
 class Call(NamedTuple):
@@ -75,6 +78,9 @@ class Api:
         document = cache(lambda: openapi.document(service, self._routes, self._sockets))
         self._add_public("GET", routes.HEALTH.path, lambda request: _reply(request, health))
         self._add_public("GET", "/openapi.json", lambda request: _reply(request, document()))
+        self.monitor = Monitor(service if service in heads.SERVICES else "agent")
+        for path, reply in self.monitor.replies.items():
+            self._add_public("GET", path, reply)
 
     def add(
         self,
@@ -83,7 +89,9 @@ class Api:
         roles: Sequence[Role],
     ) -> None:
         async def answer(call: Call) -> web.StreamResponse:
-            result = await handler(call, await bodies.parse(route, call.http))
+            result = await handler(call, request := await bodies.parse(route, call.http))
+            if route in deeds.EVENTS:
+                deeds.note(route, call.caller.name, call.http.match_info, request, result)
             if route.reply is bytes:
                 return await self._stream(call, result)
             response = _reply(call.http, result)
@@ -97,7 +105,10 @@ class Api:
         """For callers who have no key here yet. The handler gets their bearer token, and must judge it."""
 
         async def answer(request: web.Request) -> web.StreamResponse:
-            return _reply(request, await handler(self._token(request), await bodies.parse(route, request)))
+            result = await handler(self._token(request), body := await bodies.parse(route, request))
+            if route in deeds.EVENTS:
+                deeds.note(route, None, request.match_info, body, result)
+            return _reply(request, result)
 
         def admit(request: web.Request) -> Awaitable[web.StreamResponse]:
             return self._in_turn(STRANGERS, request, partial(answer, request), route)
@@ -226,7 +237,17 @@ class Api:
                     connection.on_lost = None
                 self._answering.remove(task)
 
-        self._app.router.add_route(method, path, guarded)
+        async def counted(request: web.Request) -> web.StreamResponse:
+            began = time.monotonic()
+            response = await guarded(request)
+            metrics.requests[label, response.status] += 1
+            # A stream or a long poll lasts as long as its caller wants, which says nothing about the service.
+            if not response.prepared and not _ASKS_TO_WAIT.search(request.rel_url.raw_query_string):
+                metrics.request_times[label].add(time.monotonic() - began)
+            return response
+
+        label = "other" if method == "*" else f"{method} {path}"
+        self._app.router.add_route(method, path, counted)
 
     def _no_route(self, request: web.Request) -> web.Response:
         allowed = sorted(
