@@ -69,6 +69,8 @@ class Api:
     def __init__(self, service: str, cluster: str, authenticate: Callable[[str], Awaitable[Member]]) -> None:
         self._service = service
         self._authenticate = authenticate
+        self.authenticate_at: dict[routes.Route[Any] | None, Callable[[str], Awaitable[Member]]] = {}
+        """For routes that take other tokens too."""
         self._routes: list[routes.Route[Any]] = [routes.HEALTH]
         self._sockets: list[str] = []
         self._app = web.Application()
@@ -93,7 +95,7 @@ class Api:
             if route in deeds.EVENTS:
                 deeds.note(route, call.caller.name, call.http.match_info, request, result)
             if route.reply is bytes:
-                return await self._stream(call, result)
+                return await self._stream(call, result, route.media)
             response = _reply(call.http, result)
             self._turns.sent(call.caller.name, len(cast(bytes, response.body)))
             return response
@@ -115,6 +117,10 @@ class Api:
 
         self._routes.append(route)
         self._add_guarded(route.method, route.path, admit)
+
+    def add_page(self, path: str, reply: Callable[[web.Request], web.Response]) -> None:
+        """For a file that anyone may read, and that is no part of the API."""
+        self._add_public("GET", path, reply)
 
     def add_raw(
         self,
@@ -142,7 +148,7 @@ class Api:
     ) -> None:
         async def admit(request: web.Request) -> web.StreamResponse:
             try:
-                caller = await self._authenticate(self._token(request))
+                caller = await self.authenticate_at.get(route, self._authenticate)(self._token(request))
                 if caller.role not in roles:
                     raise Forbidden(
                         f"This needs the role {' or '.join(roles)}; {caller.name} has the role {caller.role}."
@@ -189,8 +195,8 @@ class Api:
         except TooMany as refusal:
             return await self._reply_in_turn(request, partial(_refusal, refusal))
 
-    async def _stream(self, call: Call, chunks: Any) -> web.StreamResponse:
-        response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8", **_NO_SNIFFING})
+    async def _stream(self, call: Call, chunks: Any, media: str) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": f"{media}; charset=utf-8", **_NO_SNIFFING})
         await response.prepare(call.http)
         try:
             async for chunk in chunks:
