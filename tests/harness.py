@@ -210,10 +210,11 @@ def _cancel_everywhere(cluster):
 
 
 @contextlib.contextmanager
-def running_cluster(*options, env=None, prefix=()):
+def running_cluster(*options, env=None, prefix=(), is_started=True):
     with tempfile.TemporaryDirectory(prefix="tycoon-test-") as home:
         cluster = Cluster(home, prefix)
-        cluster.cli("up", "--port", "0", *options, env=env)
+        if is_started:
+            cluster.cli("up", "--port", "0", *options, env=env)
         try:
             yield cluster
             cluster.revive()

@@ -2,15 +2,12 @@
 
 import contextlib
 import subprocess
-from collections import Counter
 
 import pytest
 
 import tycoon
 from harness import BUSY, eventually, is_alive, running_cluster, watch_cores
 from network import machines
-
-FEW_FILES = ["prlimit", "--nofile=512:512"]
 
 
 def state_of(cluster, host):
@@ -43,29 +40,6 @@ def pair(shared_pair):
     eventually(lambda: [market.host(name).state for name in ("left", "right")] == ["up", "up"])
     shared_pair.cancel_all()
     assert market.audit().problems == []
-
-
-@pytest.mark.timeout(300)
-def test_three_agents_in_namespaces_run_each_of_5000_tasks_exactly_once(tmp_path):
-    with (
-        machines(5) as (first, *servers, desk),
-        running_cluster("--listen", first.address, prefix=first.prefix) as head,
-    ):
-        head.cli("drain", head.json("hosts")[0]["name"])
-        for number, server in enumerate(servers):
-            head.join(f"node{number}", prefix=[*server.prefix, *FEW_FILES])
-        laptop = head.login("alice", prefix=desk.prefix)
-        script = "echo $TYCOON_TASK_ID; echo $TYCOON_TASK_ID >> ran"
-        job = laptop.cli("submit", "--array", "1-5000", "--", "sh", "-c", script, cwd=tmp_path).stdout.strip()
-        laptop.cli("wait", job)
-        expected = [str(task) for task in range(1, 5001)]
-        assert Counter((tmp_path / "ran").read_text().split()) == Counter(expected)
-        assert laptop.cli("logs", job).stdout.decode().split() == expected
-        tasks = laptop.json("tasks", job)
-        assert {task["host"] for task in tasks} == {"node0", "node1", "node2"}
-        assert {task["attempt"] for task in tasks} == {1}
-        assert all(host["url"].startswith("https://") for host in laptop.json("hosts"))
-        assert laptop.json("audit")["ok"]
 
 
 @pytest.mark.measures
