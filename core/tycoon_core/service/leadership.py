@@ -6,7 +6,6 @@ written and no wall clock is read, so a lone process costs nothing and a clock t
 
 import asyncio
 import contextlib
-import logging
 import time
 
 import msgspec
@@ -14,11 +13,11 @@ from redis.exceptions import RedisError
 
 from tycoon_core import heads
 from tycoon_core.errors import Unavailable
+from tycoon_core.service import logs
 from tycoon_core.service.redis_urls import REPLY_S
 from tycoon_core.service.tasks import Changes
 from tycoon_core.service.vault import RETRY_S, SEE_STATUS, Deposed, Leader, Vault
 
-log = logging.getLogger(__name__)
 _CALL_S = 0.25
 _MISSED_CALLS = 10
 """After so many, a leader that Redis still takes to be connected counts as gone."""
@@ -91,13 +90,13 @@ class Seat:
                     break
                 if listens and not self.has_stood_by:
                     self.has_stood_by = True
-                    log.info("Standing by.")
+                    logs.event("standing_by", "Standing by.")
                 self._trouble = None
             except Unavailable as trouble:
                 self._trouble = trouble
             await asyncio.sleep(_CALL_S)
         if self.has_stood_by:
-            log.info("Taking over, in term %d.", self._vault.me.term)
+            logs.event("takeover", "Taking over.", term=self._vault.me.term)
         self._leads = True
 
     async def listen(self) -> None:

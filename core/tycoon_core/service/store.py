@@ -6,6 +6,7 @@ tells anyone. Writes reach Redis in order, in batches that apply whole and once.
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,11 +14,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from tycoon_core.errors import Conflict, Unavailable
+from tycoon_core.service import logs, metrics
 from tycoon_core.service.tasks import Changes, Supervisor
 from tycoon_core.service.used_keys import UsedKeys
 from tycoon_core.service.vault import RETRY_S, SEE_STATUS, Vault, Word
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 _COMMIT_TIMEOUT_S = 10
 
@@ -104,16 +105,19 @@ class Store:
             await self._dirty.wait()
             self._dirty.clear()
             batch, self._queue, reaches = self._queue, [], self._queued
-            keys = list(self._used.recent)
+            keys, began = list(self._used.recent), time.monotonic()
             while True:
                 try:
                     await self._vault.apply(self._durable, reaches, batch)
                     break
                 except Unavailable as trouble:
                     if not self._trouble:
-                        log.warning("%s", trouble.detail)
+                        logs.event("store_stalled", trouble.detail, logging.WARNING)
                     self._trouble = trouble
                     await asyncio.sleep(RETRY_S)
+            metrics.syncs.add(time.monotonic() - began)
+            if self._trouble:
+                logs.event("store_recovered", "Redis takes writes again.")
             self._trouble, self._durable = None, reaches
             self._used.on_durable(keys)
             while self._follow_ups and self._follow_ups[0][0] <= reaches:
