@@ -11,6 +11,7 @@ import msgspec
 from tycoon_core.market import Urgency, urgency_rate
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.cards import CardOffer, CardState
+from tycoon_core.messages.inputs import Feed, Window
 from tycoon_core.messages.jobs import FINISHED, JobInfo, State
 from tycoon_core.messages.specs import BidRequest, Goal, JobSpec
 from tycoon_core.money import MAX_CREDITS, MICROS, to_credits, to_micros
@@ -104,6 +105,9 @@ class Terms(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Its team's limit on time."""
     lease_s: float | None = None
     """It bids nothing once the broker has been silent this long, as its bid may then be in use elsewhere."""
+    feed: Feed | None = None
+    upload_bytes: int = 0
+    """The size of the archive that becomes `cwd`. A host fetches it from the broker."""
 
     @property
     def key(self) -> int:
@@ -356,6 +360,8 @@ class Payload(msgspec.Struct, omit_defaults=True):
     error: OsText | None = None
     append: bool = False
     slurm: bool = False
+    stdin: bytes | None = None
+    window: Window | None = None
 
 
 class Assign(msgspec.Struct, tag=True):

@@ -11,6 +11,7 @@ from tycoon_core.file_patterns import check_pattern
 from tycoon_core.market import URGENCIES, USEFUL_CORES, Urgency
 from tycoon_core.messages.accounts import Request
 from tycoon_core.messages.hosts import parse_tolerations
+from tycoon_core.messages.inputs import MAX_ARCHIVE_BYTES, MAX_STDIN_BYTES, Feed, Window
 from tycoon_core.money import to_micros
 from tycoon_core.ranges import MAX_TASKS, parse_array
 from tycoon_core.requests import MAX_NODES, RANGES, Alternative, Node, alternatives
@@ -211,6 +212,9 @@ class JobSpec(Wants, kw_only=True):
     `failed:` before it. `spread` is `LABEL` or `LABEL=N`. `output` and `error` name files on the host
     that get the job's output instead of its log, and with `append` are not emptied first. With `slurm` the
     host sets SLURM_JOB_ID and the like.
+
+    Each attempt reads a copy of `stdin`. With `feed` the input is sent while the job runs, into a pipe or a
+    terminal of the size `window`. `upload` is a gzipped tar file that becomes the working folder.
     """
 
     command: list[OsText]
@@ -231,6 +235,10 @@ class JobSpec(Wants, kw_only=True):
     error: OsText | None = None
     append: bool = False
     slurm: bool = False
+    stdin: bytes | None = None
+    feed: Feed | None = None
+    window: Window | None = None
+    upload: bytes | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -242,10 +250,40 @@ class JobSpec(Wants, kw_only=True):
             raise InvalidInput(f"A job's name has 1 to {MAX_NAME_CHARS} characters.")
         self._check_program()
         self._check_tasks()
+        self._check_inputs()
 
     @property
     def goal(self) -> Goal | None:
         return _goal(self.deadline, self.share, self.max_price)
+
+    @property
+    def runs_once(self) -> bool:
+        """As one process, which can therefore read an input that is not kept."""
+        is_gang = any(way.nodes > 1 for way in self.alternatives()) if self.request else self.nodes > 1
+        is_array = self.array is not None or self.lines is not None
+        return not (is_gang or is_array or self.retries or self.preemptible)
+
+    def _check_inputs(self) -> None:
+        if self.feed and self.stdin is not None:
+            raise InvalidInput("A job's input is sent either with it or while it runs, not both.")
+        if self.feed in ("pipe", "pty") and not self.runs_once:
+            raise InvalidInput(
+                f"Only a job that runs once can have a {'terminal' if self.feed == 'pty' else 'pipe'}, "
+                "not an array, a gang, or a job that is preemptible or has retries."
+            )
+        if self.feed == "pty" and (self.output or self.error):
+            raise InvalidInput("A job with a terminal writes to that, so it cannot have output files.")
+        if len(self.stdin or b"") > MAX_STDIN_BYTES:
+            raise TooLarge(
+                f"An input that each task, rank or retry gets a copy of has at most {MAX_STDIN_BYTES >> 20} MiB.",
+                "Have the job read it from a file, or leave it out with --no-stdin.",
+            )
+        if self.upload is not None and self.cwd is not None:
+            raise InvalidInput("An uploaded folder is the working folder, so the job cannot name another.")
+        if self.upload is not None and not self.upload.startswith(b"\x1f\x8b"):
+            raise InvalidInput("An upload must be a gzipped tar file.")
+        if len(self.upload or b"") > MAX_ARCHIVE_BYTES:
+            raise TooLarge(f"An upload has at most {MAX_ARCHIVE_BYTES >> 20} MiB once it is compressed.")
 
     def _check_program(self) -> None:
         if not self.command or not self.command[0]:
