@@ -26,7 +26,7 @@ class Window(msgspec.Struct, frozen=True):
 
 
 class Input(Request):
-    """`data` belongs at `offset` in the whole input, so a repeat adds nothing. With `end`, nothing follows it.
+    """`data` belongs at `offset` in the whole input, so a repeat adds nothing. With `end`, it is the last.
 
     The call waits up to `wait_s` for the job to start, or to make room. If the next one does not come within
     `patience_s`, the input counts as cut off.

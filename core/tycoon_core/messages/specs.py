@@ -275,7 +275,7 @@ class JobSpec(Wants, kw_only=True):
             raise InvalidInput("A job with a terminal writes to that, so it cannot have output files.")
         if len(self.stdin or b"") > MAX_STDIN_BYTES:
             raise TooLarge(
-                f"An input that each task, rank or retry gets a copy of has at most {MAX_STDIN_BYTES >> 20} MiB.",
+                f"An input that is copied to each task or retry has at most {MAX_STDIN_BYTES >> 20} MiB.",
                 "Have the job read it from a file, or leave it out with --no-stdin.",
             )
         if self.upload is not None and self.cwd is not None:
