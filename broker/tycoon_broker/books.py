@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tycoon_broker.news import News
 from tycoon_core import market
 from tycoon_core.messages.cards import CardState
 from tycoon_core.messages.link import Condition, Offer
@@ -136,6 +137,7 @@ class Books:
         self.card_sizes: Counter[int] = Counter()
         self.arrears: Counter[str] = Counter()
         self.crowds: Counter[tuple[Family, str | None]] = Counter()
+        self.news: News | None = None
         self._changed: OrderedDict[str, int] = OrderedDict()
         self._equipped: OrderedDict[str, int] = OrderedDict()
 
@@ -156,6 +158,8 @@ class Books:
         return _since(self._equipped, clock)
 
     def describe(self, name: str, offer: Offer, rules: HostRules) -> HostBook:
+        if self.news:
+            self.news.note(name)
         if book := self.hosts.get(name):
             before, was_open = book.capabilities, book.open
             self._count_all(book, -1)
@@ -182,6 +186,8 @@ class Books:
         before = book.off_sale
         book.card_states = {state.uuid: state for state in condition.cards}
         book.lacking_bytes = condition.lacking_bytes
+        if self.news:
+            self.news.drifted[book.name] = None
         if before != book.off_sale:
             self._touch(book, eased=True, holds=True)
         self.set_trouble(book, condition.trouble)
@@ -201,6 +207,8 @@ class Books:
         self.set_up(book, False)
         self._count_all(book, -1)
         del self.hosts[book.name]
+        if self.news:
+            self.news.note(book.name, has_ended=True)
         self._log_equipment(book)
 
     def put(self, book: HostBook, key: int, stake: Stake) -> None:
@@ -210,6 +218,8 @@ class Books:
         book.stakes[key] = stake
         if before is None:
             self._count(book, stake, 1)
+            if self.news:
+                self.news.note(book.name)
         fell = before and (
             stake.bid_micros < before.bid_micros
             or stake.wanted_cores < before.wanted_cores
@@ -223,12 +233,16 @@ class Books:
     def remove(self, book: HostBook, key: int) -> None:
         self._count(book, stake := book.stakes.pop(key), -1)
         self._touch(book, eased=True, holds=stake.hold is not None)
+        if self.news:
+            self.news.note(book.name)
 
     def _touch(self, book: HostBook, *, eased: bool, holds: bool) -> None:
         self.clock += 1
         book.memo.clear()
         if holds:
             book.holds_memo.clear()
+            if self.news:
+                self.news.note(book.name)
             self.holds_clock = book.holds_at = self.clock
         if eased:
             book.eased_at = self.clock

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 
 from tycoon.async_transport import AsyncTransport
@@ -24,13 +25,17 @@ class DirectoryCopy:
         self._transport = transport
         self._version = -1
         self._looking_up = asyncio.Lock()
-        self._looked_at = self._next_look_at = 0.0
+        self._looked_at = self._next_look_at = self._heard_at = 0.0
         self.members: dict[str, Member] = {}
         self.standings: dict[str, Standing] = {}
         self.teams: list[Team] = []
         self.rights: dict[str, Rights] = {}
         self.closed: set[str] = set()
         self.on_change: Callable[[bool], None] = lambda members_changed: None
+
+    @property
+    def age_s(self) -> float:
+        return time.monotonic() - self._heard_at
 
     async def refresh(self, wait_s: float = 0) -> None:
         query = DirectoryQuery(self._version, wait_s)
@@ -40,7 +45,7 @@ class DirectoryCopy:
         members_changed, self._version = directory.version != self._version, directory.version
         self.members = {member.name: member for member in directory.members}
         self.standings, self.teams, self.rights = directory.standings, directory.teams, directory.rights
-        self.closed = set(directory.closed)
+        self.closed, self._heard_at = set(directory.closed), time.monotonic()
         self.on_change(members_changed)
 
     async def fetch(self, wait_s: float = 0) -> None:
@@ -71,6 +76,18 @@ class DirectoryCopy:
             await self.catch_up()
         return self._check(token)
 
+    async def authenticate_watcher(self, token: str) -> Member:
+        """The dashboard's token will do as well as the broker's."""
+        try:
+            return await self.authenticate(token)
+        except Unauthenticated as refusal:
+            if refusal.code != "wrong_audience":
+                raise
+            try:
+                return self._check(token, routes.DASHBOARD_AUDIENCE)
+            except Unauthenticated as second:
+                raise (refusal if second.code == refusal.code else second) from None
+
     async def catch_up(self) -> None:
         """Ask the bank for what may have changed an instant ago, but do not depend on it."""
         with contextlib.suppress(Unavailable, TimeoutError):
@@ -88,7 +105,5 @@ class DirectoryCopy:
                 self._looked_at = began
                 self._next_look_at = clock() + _IN_VAIN_S * (version == self._version)
 
-    def _check(self, token: str) -> Member:
-        return tokens.authenticate(
-            token, self._session.cluster, tokens.BROKER, self.members, self._session.now()
-        )
+    def _check(self, token: str, audience: str = tokens.BROKER) -> Member:
+        return tokens.authenticate(token, self._session.cluster, audience, self.members, self._session.now())

@@ -1,9 +1,12 @@
 """Hosts and their cards as users are shown them."""
 
+from collections import defaultdict
+
 from tycoon_broker.books import HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.roster import Roster
 from tycoon_core.messages.cards import CardHolder, CardInfo, CardOffer, CardState
+from tycoon_core.messages.events import Holder
 from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.money import to_credits
 
@@ -34,6 +37,24 @@ def host_view(roster: Roster, book: HostBook, now: float) -> HostInfo:
         cards=[_card_view(card, book.card_states.get(card.uuid), attempts) for card in book.offer.cards],
         trouble=book.trouble if book.up else None,
     )
+
+
+def holders(roster: Roster, host: str) -> list[Holder]:
+    statuses = defaultdict(list)
+    for job, attempt in roster.attempts_at(host):
+        statuses[job].append(attempt.status)
+    return [
+        Holder(
+            job=job.id,
+            name=job.record.terms.name,
+            owner=job.record.terms.owner,
+            tasks=len(tasks),
+            paid_cores=round(sum(task.paid_cores for task in tasks), 4),
+            measured_cores=round(sum(task.measured_cores for task in tasks), 4),
+            paying=to_credits(sum(task.paying_micros for task in tasks)),
+        )
+        for job, tasks in statuses.items()
+    ]
 
 
 def _card_view(card: CardOffer, seen: CardState | None, attempts: list[tuple[LiveJob, Attempt]]) -> CardInfo:

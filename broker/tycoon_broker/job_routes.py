@@ -13,6 +13,7 @@ from tycoon_broker.jobs import LiveJob
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.lines import Lines
 from tycoon_broker.outputs import Outputs
+from tycoon_broker.previews import previews
 from tycoon_broker.roster import Roster
 from tycoon_core import permissions, routes
 from tycoon_core.dependencies import parse_dependencies
@@ -20,6 +21,7 @@ from tycoon_core.errors import InvalidInput, NotFound, TycoonError, Unavailable
 from tycoon_core.messages import jobs, specs
 from tycoon_core.messages.accounts import PEOPLE, Member
 from tycoon_core.messages.advice import Explanation, Outlook
+from tycoon_core.messages.events import Preview, PreviewQuery
 from tycoon_core.messages.jobs import JobInfo, OutputPage, OutputQuery
 from tycoon_core.service.web import Api, Call, digest
 from tycoon_core.text import text_bytes
@@ -54,6 +56,7 @@ class JobRoutes:
         api.add(routes.TASKS, self._tasks, PEOPLE)
         api.add(routes.WHY, self._why, PEOPLE)
         api.add(routes.OUTLOOK, self._outlook, PEOPLE)
+        api.add(routes.PREVIEW, self._preview, PEOPLE)
         api.add(routes.OUTPUT, self._output, PEOPLE)
         api.add(routes.LOGS, self._logs, PEOPLE)
 
@@ -188,6 +191,10 @@ class JobRoutes:
         job = await self._managed(call, "ask about")
         outlook = self._life.bids.outlook(job, self._view(call, job), self._life.clock())
         return await self._once_stored(outlook, job)
+
+    async def _preview(self, call: Call, query: PreviewQuery) -> list[Preview]:
+        job = await self._managed(call, "ask about")
+        return [] if job.finished else previews(self._life, job, self._view(call, job), query.bid)
 
     async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
         job = await self._managed(call, "read the output of", tasks=True)

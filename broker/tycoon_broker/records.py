@@ -11,6 +11,7 @@ from tycoon_broker.books import HostRules
 from tycoon_broker.habits import Habit
 from tycoon_broker.jobs import Attempt, JobRecord, LiveJob, task_table
 from tycoon_broker.lines import Lines
+from tycoon_broker.news import News
 from tycoon_broker.rents import GoingPrices
 from tycoon_broker.tasks import ROW
 from tycoon_core.errors import NotFound
@@ -43,6 +44,7 @@ class Records:
         self.rules: dict[str, HostRules] = {}
         self.going_prices = GoingPrices()
         self.habits: dict[str, Habit] = {}
+        self.news: News | None = None
 
     async def load(self) -> None:
         read = self.store.read
@@ -129,6 +131,8 @@ class Records:
             job.record.row = bytes(job.tasks.rows)
         self.store.write("HSET", "jobs", job.id, _encode(job.record))
         job.changes.notify()
+        if self.news:
+            self.news.note(job.id, job.record.terms.owner, has_ended=job.finished)
 
     def save_tasks(self, job: LiveJob, position: int | None = None) -> None:
         """One task's row, or all."""
@@ -245,6 +249,10 @@ class Records:
 
     async def last_finished(self, owner: str | None, count: int) -> list[LiveJob]:
         ids = await self.store.read("ZRANGE", f"ended:{owner or '*'}", -count, -1) if count else []
+        return await self.finished(ids)
+
+    async def finished(self, ids: list[int]) -> list[LiveJob]:
+        """Without their task tables, and without those that have been deleted."""
         return [LiveJob(record, task_table(record)) for record in (await self._fetch(ids) if ids else [])]
 
     async def _fetch(self, ids: list[int]) -> list[JobRecord]:

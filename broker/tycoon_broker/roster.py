@@ -63,6 +63,11 @@ class Roster:
         job = self._records.live[self._books.hosts[host].stakes[key].job]
         return job, job.hosts[host].attempts[key]
 
+    def _tell(self, job: LiveJob) -> None:
+        """Whether its host answers is part of what a job's watchers see."""
+        if news := self._records.news:
+            news.note_again(job.id)
+
     def _rules(self, host: str) -> HostRules:
         return self._records.rules.get(host) or HostRules()
 
@@ -95,6 +100,7 @@ class Roster:
                 life.give_up(job, attempt, f"{host} restarted and has no trace of the job.")
         for job in dict.fromkeys(job for job, _ in self.attempts_at(host)):
             life.bids.amend(job, host)
+            self._tell(job)
             if job.is_array:
                 life.touch(job)
         life.schedule()
@@ -113,6 +119,7 @@ class Roster:
             self._books.set_up(self._books.hosts[host], False)
             for job in dict.fromkeys(job for job, _ in self.attempts_at(host)):
                 job.changes.notify()
+                self._tell(job)
                 if gangs.is_gathering(job) or self._life.bids.recall_portion(job, host):
                     self._life.touch(job)
             self._life.schedule()
@@ -135,6 +142,8 @@ class Roster:
                 self._life.assign(job, rank)
 
     def on_reports(self, host: str, message: link.Reports) -> None:
+        if (news := self._records.news) and message.price_micros != self._books.hosts[host].price_micros:
+            news.drifted[host] = None
         self._books.hosts[host].price_micros, before = message.price_micros, self._books.clock
         changed = [self._take_report(host, report) for report in message.reports]
         books, queue = self._books, self._life.queue
@@ -226,6 +235,8 @@ class Roster:
             return False
         job, attempt = self._attempt(host, report.key)
         record, moved_on = job.record, status.state != attempt.status.state
+        if news := self._records.news:
+            news.note_report(job.id, host, attempt.status, status)
         attempt.status, job.hosts[host].revision = status, report.bid.revision
         if touched := record.terms.adopt(report.bid):
             life.bids.follow_goal(job, life.clock())

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
-from tycoon_broker import migration
+from tycoon_broker import dashboard, migration
 from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.dispatcher import Dispatcher
+from tycoon_broker.feed import Feed
 from tycoon_broker.host_links import HostLinks
 from tycoon_broker.host_routes import HostRoutes
 from tycoon_broker.job_routes import JobRoutes
@@ -18,6 +19,7 @@ from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.retention import Retention
 from tycoon_broker.roster import Roster
 from tycoon_broker.team_routes import TeamRoutes
+from tycoon_broker.watch_routes import WatchRoutes
 from tycoon_core import loopback, routes, tokens
 from tycoon_core.bounds import Bounds
 from tycoon_core.service.leadership import Seat
@@ -76,6 +78,8 @@ async def serve(
         JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output), directory).add_to(api)
         hosts.add_to(api)
         TeamRoutes(life, directory).add_to(api)
+        WatchRoutes(life, directory, Feed(life, roster, tasks)).add_to(api)
+        dashboard.add_to(api, directory)
         api.add_raw("GET", routes.LINK_PATH, links.accept, ("host",))
         await api.serve(listener)
     finally:

@@ -6,9 +6,15 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core import routes
 from tycoon_core.errors import Forbidden, NotFound
 from tycoon_core.messages.accounts import PEOPLE
-from tycoon_core.messages.teams import TeamUse, lineage
+from tycoon_core.messages.teams import Team, TeamUse, lineage
 from tycoon_core.messages.usage import UsageLine, UsageQuery
 from tycoon_core.service.web import Api, Call
+
+
+def team_use(life: Lifecycle, team: Team) -> TeamUse:
+    teams, tally = life.quotas.teams, life.quotas.tallies.of(team.name)
+    amounts = tally.used, teams.minimum(team), teams.maximum(team)
+    return TeamUse(team.name, tally.running, tally.waiting, *(each.shown() for each in amounts))
 
 
 class TeamRoutes:
@@ -20,12 +26,7 @@ class TeamRoutes:
         api.add(routes.USAGE, self._usage, PEOPLE)
 
     async def _use(self, call: Call, _: None) -> list[TeamUse]:
-        uses = []
-        for name, team in self._teams.by_name.items():
-            tally = self._life.quotas.tallies.of(name)
-            amounts = tally.used, self._teams.minimum(team), self._teams.maximum(team)
-            uses.append(TeamUse(name, tally.running, tally.waiting, *(each.shown() for each in amounts)))
-        return uses
+        return [team_use(self._life, team) for team in self._teams.by_name.values()]
 
     async def _usage(self, call: Call, query: UsageQuery) -> list[UsageLine]:
         life, caller = self._life, call.caller

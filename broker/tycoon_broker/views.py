@@ -30,7 +30,7 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
         status.state = job.state
         if not job.attempts:
             terms = msgspec.structs.replace(terms, pace_micros=life.bids.pace(job))
-            status.reason, status.detail = _why_waiting(life, job)
+            status.reason, status.detail = why_waiting(life, job)
         elif silent := [name for name in job.hosts if host_silent or name not in life.links]:
             status.reason = "host_unreachable"
             status.detail = (
@@ -64,7 +64,7 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
     return info
 
 
-def _why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
+def why_waiting(life: Lifecycle, job: LiveJob) -> tuple[str, str]:
     if after := job.record.after:
         return "dependency", f"It waits for job{'s' * (len(after) > 1)} {format_ids(after)}."
     if job.record.plan.request:

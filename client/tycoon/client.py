@@ -12,6 +12,7 @@ from tycoon.session import Steps
 from tycoon.submission import Options, Word
 from tycoon.transport import Transport
 from tycoon_core import loopback, tokens
+from tycoon_core.messages.events import ChangesQuery, Event
 from tycoon_core.messages.jobs import Output, OutputQuery
 
 P = ParamSpec("P")
@@ -88,6 +89,17 @@ class Client(_BaseClient):
         page, first = None, OutputQuery(task=task, attempt=attempt, follow=follow)
         while page := self._transport.run(self._operations.output_page(job_id, first, page)):
             yield from page.pieces
+
+    def events(
+        self, *, everyone: bool = False, hosts: bool = True, present: bool = True, follow: bool = True
+    ) -> Iterator[Event]:
+        """Your jobs or `everyone`'s, and the `hosts`: as they are at `present`, and then as they change.
+
+        What changes twice before it is read comes once. It outlasts a broker's restart, after a `reset`.
+        """
+        page, first = None, ChangesQuery(everyone=everyone, hosts=hosts, present=present)
+        while page := self._transport.run(self._operations.event_page(first, page, follow)):
+            yield from page.events
 
     show = _blocking(Operations.show)
     jobs = _blocking(Operations.jobs)
@@ -170,6 +182,14 @@ class AsyncClient(_BaseClient):
         while page := await self._transport.run(self._operations.output_page(job_id, first, page)):
             for piece in page.pieces:
                 yield piece
+
+    async def events(
+        self, *, everyone: bool = False, hosts: bool = True, present: bool = True, follow: bool = True
+    ) -> AsyncIterator[Event]:
+        page, first = None, ChangesQuery(everyone=everyone, hosts=hosts, present=present)
+        while page := await self._transport.run(self._operations.event_page(first, page, follow)):
+            for event in page.events:
+                yield event
 
     show = _awaiting(Operations.show)
     jobs = _awaiting(Operations.jobs)

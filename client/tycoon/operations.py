@@ -5,15 +5,18 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, Unpack
 
+import msgspec
+
 from tycoon import amounts, submission
 from tycoon.account_operations import checked_key
-from tycoon.session import Steps
+from tycoon.session import Pause, Steps
 from tycoon.team_operations import TeamOperations
 from tycoon_core import routes
 from tycoon_core.errors import Conflict, InvalidInput, Unavailable
 from tycoon_core.market import urgency_rate
 from tycoon_core.messages.accounts import MAX_PAGE
 from tycoon_core.messages.advice import Explanation, Outlook
+from tycoon_core.messages.events import ChangesQuery, EventPage
 from tycoon_core.messages.jobs import (
     STATES,
     JobInfo,
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
 
 _LONG_POLL_S = 30
 _WATCH_S = 0.25
+_GATHER_S = 0.1
 _OUTAGE_S = 600
 """How long a wait that is under way outlasts a broker that is down."""
 _CANCEL_WAIT_S = 15
@@ -198,6 +202,19 @@ class Operations(TeamOperations):
         page = yield from self.session.call(BROKER, routes.OUTPUT, query, patience_s=patience_s, id=job_id)
         page.missing = (after.missing if after else []) + page.missing
         return page
+
+    def event_page(
+        self, first: ChangesQuery, after: EventPage | None, follow: bool
+    ) -> Steps[EventPage | None]:
+        """The page that follows `after`, or None at the end."""
+        if after is None:
+            return (yield from self.session.call(BROKER, routes.CHANGES, first))
+        if not (after.more or follow):
+            return None
+        if not after.more:
+            yield Pause(_GATHER_S)
+        query = msgspec.structs.replace(first, cursor=after.cursor, wait_s=_LONG_POLL_S * follow)
+        return (yield from self.session.call(BROKER, routes.CHANGES, query, patience_s=_OUTAGE_S * follow))
 
     def logs(
         self,

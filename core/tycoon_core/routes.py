@@ -24,6 +24,8 @@ MAX_BODY_BYTES = 48 << 20
 LINK_PATH = "/v1/link"
 CA_PATH = "/ca.pem"
 DASHBOARD_PATH = "/dashboard"
+DASHBOARD_AUDIENCE = "dashboard"
+"""Of tokens that the broker takes only for the routes that the page needs."""
 
 Reply = TypeVar("Reply")
 
