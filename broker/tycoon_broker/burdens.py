@@ -27,6 +27,7 @@ class Burdens:
             + _ITEM_BYTES * (len(record.terms.command) + len(record.after))
             + len(msgspec.msgpack.encode((record.terms.command, record.terms.cwd, record.plan)))
             + len(job.payload or b"")
+            + record.terms.upload_bytes
             + (job.lines.size_bytes if job.lines else 0)
         )
         self._of_account[record.terms.owner] += size
@@ -38,7 +39,7 @@ class Burdens:
         if self._of_account[account] >= MAX_BYTES:
             raise Conflict(
                 f"The unfinished jobs of {account} have {format_size(MAX_BYTES)} of commands, environments, "
-                "scripts and lines, which is the most for one account.",
+                "scripts, lines and uploads, which is the most for one account.",
                 "Wait for some to end, or submit many alike as one array.",
                 code="too_many_jobs",
             )

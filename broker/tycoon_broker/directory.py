@@ -31,6 +31,7 @@ class DirectoryCopy:
         self.teams: list[Team] = []
         self.rights: dict[str, Rights] = {}
         self.closed: set[str] = set()
+        self.bank_answers = True
         self.on_change: Callable[[bool], None] = lambda members_changed: None
 
     @property
@@ -40,6 +41,7 @@ class DirectoryCopy:
     async def refresh(self, wait_s: float = 0) -> None:
         query = DirectoryQuery(self._version, wait_s)
         directory = await self._transport.run(self._session.call(tokens.BANK, routes.DIRECTORY, query))
+        self.bank_answers = True
         if directory.version < self._version:
             return  # Overtaken by a later reply.
         members_changed, self._version = directory.version != self._version, directory.version
@@ -57,6 +59,7 @@ class DirectoryCopy:
                 # A clock may jump between the making of a token and its check.
                 if isinstance(error, Unauthenticated) and error.code != "token_expired":
                     raise
+                self.bank_answers = False
                 await asyncio.sleep(_RETRY_S)
 
     async def follow(self) -> None:

@@ -3,10 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
+from functools import partial
 from typing import TypeVar
 
 import msgspec
 
+from tycoon_broker import log_lines
 from tycoon_broker.books import HostRules
 from tycoon_broker.habits import Habit
 from tycoon_broker.jobs import Attempt, JobRecord, LiveJob, task_table
@@ -15,6 +18,7 @@ from tycoon_broker.news import News
 from tycoon_broker.rents import GoingPrices
 from tycoon_broker.tasks import ROW
 from tycoon_core.errors import NotFound
+from tycoon_core.messages.jobs import FINISHED
 from tycoon_core.messages.link import Offer
 from tycoon_core.service.store import Store
 from tycoon_core.service.sweeping import Sweeper
@@ -40,6 +44,8 @@ class Records:
         """Held from reading a finished job until it has been run again or deleted."""
         self.live: dict[int, LiveJob] = {}
         self.last_id = self._deleted_up_to = 0
+        self.ended = dict.fromkeys(FINISHED, 0)
+        """The jobs that have ended under this leader, by state."""
         self.offers: dict[str, Offer] = {}
         self.rules: dict[str, HostRules] = {}
         self.going_prices = GoingPrices()
@@ -119,10 +125,11 @@ class Records:
         self.store.write("HSET", "payloads", job.id, job.payload)
         if job.lines:
             self.store.write("HSET", "lines", job.id, job.lines.packed)
+        self.store.then(partial(log_lines.job_submitted, job.record, job.tasks.total))
 
     def reopen(self, job: LiveJob) -> None:
         self.add(job)
-        self.drop_rerun(job.id)
+        self.drop_rerun(job.id, keep_upload=True)
         for key in _listings(job.record):
             self.store.write("ZREM", key, job.id)
 
@@ -157,6 +164,14 @@ class Records:
             field = f"{attempt.position}.{attempt.number}"
             self.store.write("HSET", f"history:{attempt.job}", field, _encode(attempt))
 
+    def save_upload(self, job: LiveJob, archive: bytes) -> None:
+        """It is kept while the job can run or be run again, and only in Redis."""
+        self.store.write("SET", f"upload:{job.id}", archive)
+
+    async def upload(self, job_id: int) -> bytes | None:
+        archive: bytes | None = await self.store.read("GET", f"upload:{job_id}")
+        return archive
+
     def drop_payload(self, job: LiveJob) -> None:
         if job.payload is not None:
             job.payload = None
@@ -169,6 +184,8 @@ class Records:
             kept = _encode((job.payload, job.lines.packed if job.lines else None))
             self.store.write("SET", f"rerun:{job.id}", kept)
             self.store.write("ZADD", RERUNNABLE, stamp, job.id)
+        elif job.record.terms.upload_bytes:
+            self.store.write("UNLINK", f"upload:{job.id}")
         if job.lines:
             self.store.write("HDEL", "lines", job.id)
         self.drop_payload(job)
@@ -177,12 +194,18 @@ class Records:
         for key in _listings(job.record):
             self.store.write("ZADD", key, stamp, job.id)
         self.store.then(lambda: self._drop(job))
+        self.ended[job.record.status.state] += 1
+        self.store.then(
+            partial(log_lines.job_ended, job.record.terms, job.record.host, copy(job.record.status))
+        )
 
     def _drop(self, job: LiveJob) -> None:
         if job.finished:
             self.live.pop(job.id, None)
 
-    def drop_rerun(self, job_id: int) -> None:
+    def drop_rerun(self, job_id: int, *, keep_upload: bool = False) -> None:
+        if not keep_upload:
+            self.store.write("UNLINK", f"upload:{job_id}")
         self.store.write("UNLINK", f"rerun:{job_id}")
         self.store.write("ZREM", RERUNNABLE, job_id)
 

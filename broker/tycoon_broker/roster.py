@@ -11,7 +11,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from tycoon_broker import gangs
+from tycoon_broker import gangs, log_lines
 from tycoon_broker.bids import Link
 from tycoon_broker.books import HostBook, HostRules
 from tycoon_broker.jobs import Attempt, LiveJob
@@ -76,6 +76,7 @@ class Roster:
         if older := life.links.get(host):
             older.close()
         life.links[host] = channel
+        log_lines.host_up(host)
         self._silent_since.pop(host, None)
         self._books.set_up(book := self._books.describe(host, hello.offer, self._rules(host)), True)
         self._books.set_condition(book, hello.condition)
@@ -115,6 +116,7 @@ class Roster:
     def on_disconnect(self, host: str, channel: Link) -> None:
         if self._life.links.get(host) is channel:
             del self._life.links[host]
+            log_lines.host_down(host)
             self._silent_since[host] = self._timer()
             self._books.set_up(self._books.hosts[host], False)
             for job in dict.fromkeys(job for job, _ in self.attempts_at(host)):
@@ -217,6 +219,7 @@ class Roster:
 
     def _forget(self, host: str) -> None:
         del self._silent_since[host]
+        log_lines.host_forgotten(host)
         self._books.drop(self._books.hosts[host])
         self._records.save_offer(host, None)
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
-from tycoon_broker import dashboard, migration
+from tycoon_broker import dashboard, figures, migration
 from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.feed import Feed
 from tycoon_broker.host_links import HostLinks
 from tycoon_broker.host_routes import HostRoutes
+from tycoon_broker.input_routes import InputRoutes
 from tycoon_broker.job_routes import JobRoutes
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.outputs import Outputs
@@ -76,11 +77,13 @@ async def serve(
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)
         hosts = HostRoutes(life, roster, dispatcher, session, transport, cycles)
         JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output), directory).add_to(api)
+        InputRoutes(life, hosts.send_input).add_to(api)
         hosts.add_to(api)
         TeamRoutes(life, directory).add_to(api)
         WatchRoutes(life, directory, Feed(life, roster, tasks)).add_to(api)
         dashboard.add_to(api, directory)
         api.add_raw("GET", routes.LINK_PATH, links.accept, ("host",))
+        figures.add_to(api.monitor, life, lambda: directory.bank_answers)
         await api.serve(listener)
     finally:
         await tasks.end_all()

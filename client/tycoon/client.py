@@ -11,7 +11,7 @@ from tycoon.operations import Operations
 from tycoon.session import Steps
 from tycoon.submission import Options, Word
 from tycoon.transport import Transport
-from tycoon_core import loopback, tokens
+from tycoon_core import tokens
 from tycoon_core.messages.events import ChangesQuery, Event
 from tycoon_core.messages.jobs import Output, OutputQuery
 
@@ -44,11 +44,6 @@ class _BaseClient:
         self._operations = Operations(home, account)
         self.account = self._operations.session.name
 
-    def _own_ports(self) -> loopback.Ports | None:
-        """Only a home that runs services knows whose they are."""
-        home, urls = self._operations.home.path, self._operations.session.own_urls
-        return loopback.Ports(urls, home) if os.path.exists(home / "local.json") else None
-
     def token(self, audience: str = tokens.BROKER, life: Duration = tokens.DEFAULT_LIFE_S) -> str:
         """A bearer token for `broker`, `bank` or `host:NAME`."""
         return self._operations.token(audience, life)
@@ -62,7 +57,7 @@ class Client(_BaseClient):
 
     def __init__(self, *, home: str | os.PathLike[str] | None = None, account: str | None = None) -> None:
         super().__init__(home, account)
-        self._transport = Transport(self._own_ports())
+        self._transport = Transport(self._operations.own_ports())
 
     def __enter__(self) -> Self:
         return self
@@ -107,6 +102,7 @@ class Client(_BaseClient):
     wait = _blocking(Operations.wait)
     cancel = _blocking(Operations.cancel)
     logs = _blocking(Operations.logs)
+    send_input = _blocking(Operations.send_input)
     tasks = _blocking(Operations.tasks)
     rerun = _blocking(Operations.rerun)
     why = _blocking(Operations.why)
@@ -158,7 +154,7 @@ class AsyncClient(_BaseClient):
         )  # aiohttp takes longer to import than a command runs.
 
         super().__init__(home, account)
-        self._transport = AsyncTransport(self._own_ports())
+        self._transport = AsyncTransport(self._operations.own_ports())
 
     async def __aenter__(self) -> Self:
         return self
@@ -197,6 +193,7 @@ class AsyncClient(_BaseClient):
     wait = _awaiting(Operations.wait)
     cancel = _awaiting(Operations.cancel)
     logs = _awaiting(Operations.logs)
+    send_input = _awaiting(Operations.send_input)
     tasks = _awaiting(Operations.tasks)
     rerun = _awaiting(Operations.rerun)
     why = _awaiting(Operations.why)

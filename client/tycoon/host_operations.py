@@ -1,5 +1,6 @@
 """What a client can ask about hosts and prices, and what an administrator can change about a host."""
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Unpack
@@ -8,7 +9,7 @@ from tycoon import amounts, submission
 from tycoon.account_operations import AccountOperations
 from tycoon.direct import DirectLine
 from tycoon.session import Pause, Steps
-from tycoon_core import routes
+from tycoon_core import loopback, routes
 from tycoon_core.messages.advice import QuoteLine, SchedulerCounts
 from tycoon_core.messages.hosts import HostChange, HostInfo, PricePoint, PricesQuery
 from tycoon_core.tokens import BROKER
@@ -21,6 +22,11 @@ class HostOperations(AccountOperations):
     @cached_property
     def direct(self) -> DirectLine:
         return DirectLine(self.home, self.session)
+
+    def own_ports(self) -> loopback.Ports | None:
+        """Only a home that runs services knows whose they are."""
+        home, urls = self.home.path, self.session.own_urls
+        return loopback.Ports(urls, home) if os.path.exists(home / "local.json") else None
 
     def hosts(self) -> Steps[list[HostInfo]]:
         """Every host, with its price."""

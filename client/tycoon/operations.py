@@ -17,6 +17,7 @@ from tycoon_core.market import urgency_rate
 from tycoon_core.messages.accounts import MAX_PAGE
 from tycoon_core.messages.advice import Explanation, Outlook
 from tycoon_core.messages.events import ChangesQuery, EventPage
+from tycoon_core.messages.inputs import Input, Intake
 from tycoon_core.messages.jobs import (
     STATES,
     JobInfo,
@@ -185,6 +186,11 @@ class Operations(TeamOperations):
     def rerun(self, job_id: int) -> Steps[JobInfo]:
         """Run again those of an array's tasks that failed, were cancelled or never ran. It keeps its id."""
         return self.session.call(BROKER, routes.RERUN, id=job_id)
+
+    def send_input(self, job_id: int, piece: Input) -> Steps[Intake]:
+        """One piece of a job's standard input. `Job.stdin` does the counting and the waiting."""
+        patience_s = _OUTAGE_S if piece.wait_s else 0
+        return self.session.call(BROKER, routes.INPUT, piece, patience_s=patience_s, id=job_id)
 
     def output_page(
         self, job_id: int, first: OutputQuery, after: OutputPage | None

@@ -52,7 +52,7 @@ def dashboard(args: argparse.Namespace) -> None:
 async def _open(args: argparse.Namespace) -> None:
     operations = Operations(None, args.account)
     session, life_s = operations.session, amounts.seconds(args.life)
-    transport = AsyncTransport()
+    transport = AsyncTransport(operations.own_ports())
     try:
         # It finds the leader and the cluster's time, and a refusal is told here rather than in the page.
         await transport.run(session.call(BROKER, routes.OVERVIEW))
