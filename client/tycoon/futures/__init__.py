@@ -1,0 +1,1 @@
+"""`tycoon.Executor`. Nothing is imported here, since every worker starts by importing this package."""
