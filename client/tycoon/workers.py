@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tycoon.client import Client
 
 T = TypeVar("T")
+MOST_BY_DEFAULT = 64
+"""Workers, where the user names no number."""
 _VARIABLE = "TYCOON_WORKER"
 _NOT_FOR_WORKERS = frozenset(
     [
@@ -41,7 +43,6 @@ _NOT_FOR_WORKERS = frozenset(
         "fade",
     ]
 )
-_LAST_LINES = 10
 
 
 def worker_options(options: Options, name: str) -> Options:
@@ -89,16 +90,21 @@ def new_credentials() -> Credentials:
     )
 
 
+def route_to(url: str) -> tuple[str, str]:
+    """The addresses of this end and of the other, in a connection to `url`."""
+    parts = urlsplit(url)
+    family, kind, _, _, there = socket.getaddrinfo(parts.hostname, parts.port, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(there)  # This sends nothing: it only chooses a route.
+        return probe.getsockname()[0], probe.getpeername()[0]
+
+
 def own_address(market: "Client") -> str:
     """The one that faces the hosts: loopback, unless one of them is another machine."""
     for host in sorted(market.hosts(), key=lambda host: host.state != "up"):
         with contextlib.suppress(OSError):
-            url = urlsplit(host.url)
-            family, kind, _, _, there = socket.getaddrinfo(url.hostname, url.port, type=socket.SOCK_DGRAM)[0]
-            with socket.socket(family, kind) as probe:
-                probe.connect(there)  # This sends nothing: it only chooses a route.
-                here: str = probe.getsockname()[0]
-            if here != there[0] and not ipaddress.ip_address(here).is_loopback:
+            here, there = route_to(host.url)
+            if here != there and not ipaddress.ip_address(here).is_loopback:
                 return here
     return "127.0.0.1"
 
@@ -113,14 +119,14 @@ def check_seconds(option: str, seconds: object) -> None:
         raise InvalidInput(f"{option} must be a time above 0, not {seconds!r}.")
 
 
-def describe_end(market: "Client", job_id: int, end: JobInfo | TaskInfo) -> str:
+def describe_end(market: "Client", job_id: int, end: JobInfo | TaskInfo, lines: int = 10) -> str:
     """Why a job or task ended, with the last of what it wrote to stderr."""
     text = f"{end.reason or 'exit_code'}: {end.detail or f'It exited with {end.exit_code}.'}"
     with contextlib.suppress(TycoonError):
         task, tail = end.task if isinstance(end, TaskInfo) else None, b""
         for piece in market.output(job_id, task=task, attempt=end.attempt or None):
             if piece.stream == "stderr":
-                tail = (tail + piece.data)[-4096:]
-        for line in tail.splitlines()[-_LAST_LINES:]:
+                tail = (tail + piece.data)[-400 * lines :]
+        for line in tail.splitlines()[-lines:]:
             text += f"\n  | {printable(line.decode(errors='replace'))}"
     return text

@@ -25,14 +25,13 @@ from tycoon.futures.errors import NoWorkers
 from tycoon.futures.pickling import pack
 from tycoon.job import Job
 from tycoon.submission import Options, Word, make_needs
-from tycoon.workers import check_count, check_seconds, worker_command, worker_options
+from tycoon.workers import MOST_BY_DEFAULT, check_count, check_seconds, worker_command, worker_options
 from tycoon_core.errors import TooMany, TycoonError, Unavailable
 from tycoon_core.messages.jobs import JobInfo
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _TICK_S = 0.25
-_MOST_BY_DEFAULT = 64
 _NOTICE_S = 15
 _STUCK_S = 300
 """How long calls wait without a worker, when it is not the market that keeps them waiting."""
@@ -52,7 +51,7 @@ def default_size(market: Client, options: Options) -> int:
     for host in market.hosts():
         wanted = ((host.cores, needs.cpus), (host.mem_bytes, needs.mem_bytes), (len(host.cards), needs.gpus))
         room += (host.state == "up") * min(int(has / each) for has, each in wanted if each)
-    return max(1, min(room, _MOST_BY_DEFAULT))
+    return max(1, min(room, MOST_BY_DEFAULT))
 
 
 class Executor(futures.Executor):
@@ -98,6 +97,11 @@ class Executor(futures.Executor):
         self._supervisor: threading.Thread | None = None
         self._start_supervisor(crew)
         _executors.add(self)
+
+    @property
+    def is_shut_down(self) -> bool:
+        """Whether it takes no more calls, for any reason."""
+        return self._backlog.is_closed
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> futures.Future[T]:
         if os.getpid() != self._pid:
