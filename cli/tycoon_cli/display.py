@@ -22,17 +22,27 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def print_json(value: object) -> None:
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
-    sys.stdout.flush()
-    sys.stdout.buffer.write(_RAW_CONTROL.sub(lambda char: f"\\u{ord(char[0]):04x}", text).encode() + b"\n")
+    _write_json(msgspec.json.format(msgspec.json.encode(value)))
 
 
 def print_json_lines(values: Iterable[object]) -> None:
     for value in values:
-        print(msgspec.json.encode(value).decode(), flush=True)
+        _write_json(msgspec.json.encode(value))
+        sys.stdout.flush()
+
+
+def _write_json(data: bytes) -> None:
+    text = _RAW_CONTROL.sub(lambda char: f"\\u{ord(char[0]):04x}", data.decode())
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode() + b"\n")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for line in table_lines(headers, rows):
+        print(line)
+
+
+def table_lines(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     """Columns that hold only numbers are aligned to the right."""
     columns = []
     for header, *cells in zip(headers, *rows, strict=True):
@@ -41,8 +51,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         width = max(map(_width, texts))
         pads = [" " * (width - _width(text)) for text in texts]
         columns.append([pad + text if numeric else text + pad for text, pad in zip(texts, pads, strict=True)])
-    for line in zip(*columns, strict=True):
-        print("  ".join(line).rstrip())
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 
 def print_fields(fields: Mapping[str, str | None]) -> None:

@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from tycoon_cli import display, exits
@@ -28,7 +28,10 @@ _GROUPS = {
         "cancel": ("jobs", "Stop jobs and all their processes"),
     },
     "Market": {
+        "top": ("top", "Watch hosts, jobs and your balance live, and change bids with keys"),
+        "events": ("events", "Print changes of jobs and hosts as they happen"),
         "quote": ("market", "Show what each urgency would buy now"),
+        "dashboard": ("dashboard", "Open the live market in a browser, signed in"),
         "hosts": ("hosts", "List hosts with their prices"),
         "host": ("hosts", "Show a host's labels; label it, dedicate it or name its owner"),
         "drain": ("hosts", "Have a host take no new jobs"),
@@ -63,6 +66,10 @@ _GROUPS = {
         "systemd": ("units", "Have systemd bring its services back after a crash or a reboot"),
         "doctor": ("doctor", "Check that this machine can run them"),
         "demo": ("demo", "Watch three accounts compete in a throwaway cluster"),
+        "completion": (
+            "completion",
+            "Print a script that has your shell complete commands, options and jobs",
+        ),
     },
 }
 _COMMANDS = {name: entry for group in _GROUPS.values() for name, entry in group.items()}
@@ -78,6 +85,13 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument(
             "--as", dest="account", metavar="NAME", default=argparse.SUPPRESS, help="use this saved identity"
         )
+
+    def format_help(self) -> str:
+        from tycoon_cli.examples import EXAMPLES
+
+        examples = EXAMPLES.get(self.prog.removeprefix("tycoon "), [])
+        title = f"\nexample{'s' * (len(examples) > 1)}:\n" * bool(examples)
+        return super().format_help() + title + "".join(f"  tycoon {line}\n" for line in examples)
 
     def error(self, message: str) -> NoReturn:
         display.note(f"{self.prog}: {message}")
@@ -113,17 +127,33 @@ def _unknown(name: str) -> int:
     return exits.USAGE
 
 
+def _load(name: str, parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int | None]:
+    """Give the parser the command's options, and return the command."""
+    module_name, summary = _COMMANDS[name]
+    module = importlib.import_module(f"tycoon_cli.commands.{module_name}")
+    parser.description = f"{summary}."
+    getattr(module, f"{name}_options")(parser)
+    return getattr(module, name)  # type: ignore[no-any-return]
+
+
+def whole_parser() -> argparse.ArgumentParser:
+    """Of all commands at once, which takes longer to make than most of them take to run."""
+    parser = _Parser(prog="tycoon")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers()
+    for name, (_, summary) in _COMMANDS.items():
+        _load(name, commands.add_parser(name, prog=f"tycoon {name}", help=summary))
+    return parser
+
+
 def _dispatch(name: str, words: list[str]) -> int:
     if name in ("-h", "--help", "--version"):
         print(f"tycoon {__version__}" if name == "--version" else _overview())
         return 0
     if name not in _COMMANDS:
         return _unknown(name)
-    module_name, summary = _COMMANDS[name]
-    module = importlib.import_module(f"tycoon_cli.commands.{module_name}")
-    parser = _Parser(prog=f"tycoon {name}", description=f"{summary}.")
-    getattr(module, f"{name}_options")(parser)
-    return getattr(module, name)(parser.parse_args(words, argparse.Namespace(account=None))) or 0
+    command = _load(name, parser := _Parser(prog=f"tycoon {name}"))
+    return command(parser.parse_args(words, argparse.Namespace(account=None))) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

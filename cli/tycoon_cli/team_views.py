@@ -38,14 +38,14 @@ def _row(team: TeamInfo, stopped: bool) -> list[str]:
         "stopped" if stopped else "open",
         f"{team.weight:g}",
         format_credits(team.income),
-        *((str(use.running), str(use.waiting), _amount(use.used)) if use else "---"),
-        _amount(use.min if use and team.min else team.min),
-        _amount(use.max if use and team.max else team.max, zeros=True),
+        *((str(use.running), str(use.waiting), amount_words(use.used)) if use else "---"),
+        amount_words(use.min if use and team.min else team.min),
+        amount_words(use.max if use and team.max else team.max, zeros=True),
         ", ".join(names[:_MEMBERS_SHOWN]) + f" and {more} more" * (more > 0),
     ]
 
 
-def _amount(amount: Amount | None, *, zeros: bool = False) -> str:
+def amount_words(amount: Amount | None, *, zeros: bool = False) -> str:
     if amount is None:
         return "-"
     parts = [
@@ -71,9 +71,9 @@ def print_team(team: TeamInfo) -> None:
     if use := team.use:
         fields |= {
             "Jobs": f"{use.running} running and {use.waiting} waiting",
-            "Uses": _amount(use.used),
-            "Guaranteed": _amount(use.min) if team.min else None,
-            "At most": _amount(use.max, zeros=True) if team.max else None,
+            "Uses": amount_words(use.used),
+            "Guaranteed": amount_words(use.min) if team.min else None,
+            "At most": amount_words(use.max, zeros=True) if team.max else None,
         }
     display.print_fields(fields)
     print()

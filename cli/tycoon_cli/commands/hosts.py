@@ -51,7 +51,7 @@ def hosts(args: argparse.Namespace) -> None:
         print("No host matches." if known else "No host has joined. See `tycoon status`.")
 
 
-def _state(host: HostInfo) -> str:
+def state_words(host: HostInfo) -> str:
     if host.state == "up" and host.trouble:
         return host.trouble
     return "drained" if host.state == "draining" and not host.jobs else host.state
@@ -61,7 +61,7 @@ def _row(host: HostInfo) -> list[str]:
     shown = sorted(host.labels.keys() & {*host.given_labels, *_NOTABLE_LABELS})
     return [
         host.name,
-        _state(host),
+        state_words(host),
         str(host.cores),
         f"{host.paid_cores:.2f}",
         f"{host.measured_cores:.2f}",
@@ -103,7 +103,7 @@ def host(args: argparse.Namespace) -> None:
     display.print_fields(
         {
             "Host": f"{info.name} at {info.url}",
-            "State": f"{_state(info)}{silent}{', draining' * (info.draining and info.state == 'down')}",
+            "State": f"{state_words(info)}{silent}{', draining' * (info.draining and info.state == 'down')}",
             "Sells": f"{format_cores(info.cores)}, {format_size(info.mem_bytes)} of memory ({info.driver})",
             "Jobs": f"{info.jobs}, with {info.paid_cores:.2f} cores paid "
             f"and {info.measured_cores:.2f} measured",

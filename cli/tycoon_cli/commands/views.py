@@ -31,7 +31,7 @@ def jobs(args: argparse.Namespace) -> None:
     if args.json:
         display.print_json(listed)
     elif listed:
-        display.print_table(_HEADERS, map(_row, listed))
+        display.print_table(_HEADERS, (list(job_cells(job).values()) for job in listed))
     else:
         print("There are no jobs." if args.all else "You have no jobs. `tycoon jobs --all` lists everyone's.")
     ended = sum(job.finished for job in listed)
@@ -41,9 +41,10 @@ def jobs(args: argparse.Namespace) -> None:
         display.note(f"The list stops at the last {ended:,} that ended; raise --finished for any more.")
 
 
-def _row(job: JobInfo) -> list[str]:
+def job_cells(job: JobInfo) -> dict[str, str]:
+    """By their columns' headers."""
     running = job.state == "running"
-    return [
+    cells = [
         str(job.id),
         job.name if len(job.name) <= _NAME_CHARS else f"{job.name[: _NAME_CHARS - 3]}...",
         job.owner,
@@ -55,6 +56,7 @@ def _row(job: JobInfo) -> list[str]:
         _run_time(job) or "-",
         outcomes.state_words(job),
     ]
+    return dict(zip(_HEADERS, cells, strict=True))
 
 
 def _run_time(job: JobInfo | TaskInfo) -> str | None:
