@@ -19,6 +19,7 @@ from tycoon_core.dependencies import is_met, parse_dependencies
 from tycoon_core.each_line import growth_bytes
 from tycoon_core.errors import Conflict, InvalidInput, TooLarge
 from tycoon_core.messages import link
+from tycoon_core.messages.inputs import UPLOAD_FOLDER
 from tycoon_core.messages.link import Status, Terms
 from tycoon_core.messages.specs import MAX_NAME_CHARS, MAX_PROGRAM_BYTES, BidRequest, JobSpec, Needs
 from tycoon_core.money import format_credits, to_credits, to_micros
@@ -89,6 +90,8 @@ class Dispatcher:
         job = self.draft(owner, spec, lines)
         self._life.quotas.check_room_to_wait(owner, job.record.terms.team)
         self._records.add(job)
+        if spec.upload:
+            self._records.save_upload(job, spec.upload)
         self._life.admit(job, awaited)
         self._renew(job)
         return job.id
@@ -130,7 +133,11 @@ class Dispatcher:
             preemptible=spec.preemptible,
             team=team,
             longest_s=longest_s,
+            feed=spec.feed,
+            upload_bytes=len(spec.upload or b""),
         )
+        if spec.upload:  # Not to be guessed, or another user could make that folder first.
+            terms.cwd = UPLOAD_FOLDER.format(f"{terms.id}-{os.urandom(8).hex()}")
         record = JobRecord(
             terms, Status(), plan=plan, after=parse_dependencies(spec.after), unusable=unusable
         )

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
+from tycoon_core.messages.inputs import PATIENCE_S
 from tycoon_core.messages.jobs import JobInfo
 
 if TYPE_CHECKING:
     from tycoon.client import AsyncClient, Client
+    from tycoon.job_input import JobInput
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,6 +42,13 @@ class Job(_Handle):
         self.rerun = self._bind(client.rerun)
         self.outlook = self._bind(client.outlook)
         self.steer = self._bind(client.steer)
+        self.send_input = self._bind(client.send_input)
+
+    def stdin(self, patience_s: float = PATIENCE_S) -> "JobInput":
+        """The writing end, for a job that was submitted with `stdin="pipe"` or `pty`."""
+        from tycoon.job_input import JobInput  # Most jobs do without.
+
+        return JobInput(self.send_input, patience_s)
 
 
 class AsyncJob(_Handle):
@@ -56,3 +65,4 @@ class AsyncJob(_Handle):
         self.rerun = self._bind(client.rerun)
         self.outlook = self._bind(client.outlook)
         self.steer = self._bind(client.steer)
+        self.send_input = self._bind(client.send_input)

@@ -21,7 +21,7 @@ _KINDS: dict[str, Any] = {
     **dict.fromkeys(("cpus", "bid", "budget", "share", "max_price"), float),
     **dict.fromkeys(("gpus", "nodes", "retries", "throttle", "max_failures"), int),
     **dict.fromkeys(("require", "prefer", "tolerate"), _Texts),
-    **dict.fromkeys(("preemptible", "append", "sbatch"), bool),
+    **dict.fromkeys(("preemptible", "append", "sbatch", "upload"), bool),
     "deadline": str,
     "env": dict[str, str | int],
     "after": int | str | list[int | str],

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypedDict
 
 import msgspec
 
@@ -13,12 +13,14 @@ from tycoon.requests import make_node
 from tycoon.scripts import read_script
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import Urgency
+from tycoon_core.messages.inputs import Window
 from tycoon_core.messages.specs import BidRequest, JobSpec, Needs, Wants, check_urgency
 from tycoon_core.ranges import MAX_PIECES, format_ids
 from tycoon_core.selectors import parse_selector
 from tycoon_core.text import OsText, pack_text, printable, text_bytes
 
 Word = str | bytes | os.PathLike[str]
+Stdin = bytes | Literal["pipe", "withheld"] | None
 
 _CARD_MASK = "CUDA_VISIBLE_DEVICES"
 _NOT_INHERITED = frozenset(
@@ -88,6 +90,10 @@ class Options(Asked, Aim, total=False):
     error: Word | None
     append: bool
     sbatch: bool
+    stdin: Stdin | Callable[[bool], Stdin]
+    """A function chooses once it is known whether the job runs once."""
+    pty: bool | tuple[int, int] | None
+    upload: bool
 
 
 def check_options(options: Mapping[str, object], known: type[Size] | type[Aim]) -> None:
@@ -212,18 +218,25 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
         text, options, is_for_slurm = sbatch.apply(text, options)
     wants, name, urgency = make_wants(options), options.get("name"), options.get("urgency")
     env = _inherited_env() if options.get("inherit_env", True) else {}
+    if options.get("pty"):
+        env.setdefault("TERM", _text(os.environ.get("TERM", "xterm")))
     env.update(_given_env(options.get("env") or {}))
+    cwd, is_uploaded = _working_folder(options.get("cwd")), options.get("upload")
     if script and text and text.startswith(b"#!") and b"python" in text.partition(b"\n")[0]:
         # A copy is what runs, and Python would look for the script's modules beside that.
         folder = os.path.dirname(os.path.realpath(os.fsencode(script)))
+        if is_uploaded and not (
+            inner := os.path.relpath(folder, os.path.realpath(text_bytes(cwd)))
+        ).startswith(b".."):
+            folder = inner
         env["PYTHONPATH"] = pack_text(
             b":".join(filter(None, (folder, text_bytes(env.get("PYTHONPATH", "")))))
         )
-    return JobSpec(
+    spec = JobSpec(
         command=[_text(word) for word in (command if script is None else (script, *command))],
         script=text,
         name=name if name is None or isinstance(_text(name), str) else printable(_text(name)),
-        cwd=_working_folder(options.get("cwd")),
+        cwd=None if is_uploaded else cwd,
         env=env,
         umask=_umask(),
         **msgspec.structs.asdict(wants),
@@ -240,6 +253,27 @@ def make_spec(command: Sequence[Word], options: Options) -> JobSpec:
         append=bool(options.get("append")),
         slurm=is_for_slurm,
     )
+    if is_uploaded:
+        from tycoon.packing import pack  # Slow to import.
+
+        spec.upload = pack(os.fsdecode(text_bytes(cwd)))
+    _add_input(spec, options)
+    spec.check_inputs()
+    return spec
+
+
+def _add_input(spec: JobSpec, options: Options) -> None:
+    stdin, pty = options.get("stdin"), options.get("pty")
+    if callable(stdin):
+        stdin = stdin(spec.runs_once)
+    if isinstance(stdin, bytes | bytearray | memoryview):
+        spec.stdin = bytes(stdin)
+    elif stdin in ("pipe", "withheld", None):
+        spec.feed = stdin
+    else:
+        raise InvalidInput(f'stdin takes bytes or "pipe", not {stdin!r:.60}.', "Encode a text first.")
+    if pty:
+        spec.feed, spec.window = "pty", Window(*pty) if isinstance(pty, tuple | list) else Window()
 
 
 def _urgency(text: str) -> Urgency:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
@@ -117,11 +118,12 @@ class BrokerLink:
             self._note(None)
             self._session.heads.prefer(BROKER, url)
             self._url, self._channel = url, Channel(websocket, link.FromBroker)
+            self._parts.linked_at = time.monotonic()
             self.send(self._hello())
             try:
                 await self._channel.run(self._receive)
             finally:
-                self._channel = None
+                self._channel, self._parts.linked_at = None, math.inf
                 self._on_lost()
 
     async def _heed(self, url: str, refusal: aiohttp.WSServerHandshakeError) -> str:

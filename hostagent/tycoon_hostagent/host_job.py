@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from tycoon_core.messages.inputs import PATIENCE_S
 from tycoon_core.service.tasks import Changes
 from tycoon_hostagent.auction import Bidder
 from tycoon_hostagent.holdings import Tally
-from tycoon_hostagent.keeper.protocol import Fate
+from tycoon_hostagent.keeper.protocol import Fate, Fed
 from tycoon_hostagent.state import JobState, Outcome
 
 
@@ -30,6 +31,11 @@ class HostJob:
     """Says that the kernel has refused it a process."""
     unwanted: bool = False
     """The broker has asked for its end, so that waits for nothing."""
+    is_fetching: bool = False
+    """Its upload is on the way, and no keeper has heard of it."""
+    fed_at: float = 0.0
+    patience_s: float = PATIENCE_S
+    """How long after `fed_at` its input counts as cut off."""
 
     @property
     def over(self) -> bool:
@@ -38,6 +44,10 @@ class HostJob:
     @property
     def drained(self) -> bool:
         return self.lost or bool(self.fate and self.fate.drained)
+
+    @property
+    def fed(self) -> Fed | None:
+        return self.fate.fed if self.fate else None
 
     @property
     def stalled(self) -> bool:

@@ -9,10 +9,11 @@ from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.messages import link
 from tycoon_core.messages.accounts import PEOPLE, Member
 from tycoon_core.messages.hosts import PricePoint, PricesQuery, Relink
+from tycoon_core.messages.inputs import Input, Intake
 from tycoon_core.messages.jobs import JobInfo, JobQuery, Output, OutputPage, OutputQuery
 from tycoon_core.messages.specs import BidRequest
 from tycoon_core.service.web import Api, Call
-from tycoon_hostagent import logfile
+from tycoon_hostagent import feeding, logfile
 from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.jobs import Jobs
 from tycoon_hostagent.keeper.protocol import Watch
@@ -34,6 +35,7 @@ class HostRoutes:
         api.add(routes.HOST_ADDRESSES, self._addresses, PEOPLE)
         api.add(routes.PRICES, self._prices, (*PEOPLE, "broker"))
         api.add(routes.OUTPUT, self._output, ("broker",))
+        api.add(routes.INPUT, self._input, ("broker",))
         api.add(routes.RELINK, self._move_link, ("broker",))
         return api
 
@@ -92,6 +94,12 @@ class HostRoutes:
         if call.http.match_info["name"] != self._name:
             raise NotFound(f"This is {self._name}, which knows only its own prices.", code="unknown_host")
         return self._jobs.floor.prices.points(self._parts.session.now(), query.since_s)
+
+    async def _input(self, call: Call, piece: Input) -> Intake:
+        for job in self._jobs.attempts_of(call.job_id):
+            if job.state.terms.feed in ("pipe", "pty") and not job.state.status.finished:
+                return await feeding.feed(self._parts, job, piece)
+        return Intake()
 
     async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
         """One attempt's output."""

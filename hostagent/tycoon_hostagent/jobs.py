@@ -8,14 +8,15 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from signal import SIGCONT, SIGTERM
+from signal import SIGCONT, SIGHUP, SIGTERM
 
 import msgspec
 
+from tycoon_core.errors import TycoonError
 from tycoon_core.messages import link
 from tycoon_core.messages.link import Status
 from tycoon_core.service.tasks import Supervisor
-from tycoon_hostagent import disk, launch, logfile, procfs, ranks
+from tycoon_hostagent import disk, feeding, launch, logfile, procfs, ranks, uploads
 from tycoon_hostagent.auction import Bidder
 from tycoon_hostagent.floor import NOTES, Floor
 from tycoon_hostagent.host_job import HostJob
@@ -59,7 +60,11 @@ class Jobs:
         tasks.start(LogRetention(parts.folder, parts.bounds.keep_records_s).run(self._logs_in_use))
 
     def _logs_in_use(self) -> set[str]:
-        return {_log_path(job.state.terms) for job in self.unfinished()}
+        running = [job.state.terms for job in self.unfinished()]
+        return {
+            *map(launch.log_path, running),
+            *(uploads.note_path(each) for each in running if each.upload_bytes),
+        }
 
     def _present_trouble(self) -> str | None:
         if not self._keeper.connected:
@@ -101,6 +106,10 @@ class Jobs:
         if trouble := self._present_trouble():
             self._decline_for_now(terms.key, trouble)
             return
+        payload = _decode_payload(assign.payload)
+        if launch.least_edition(terms, payload) > self._inventory.edition:
+            self._send(link.Declined(terms.key, launch.OLD_KEEPER))
+            return
         place, progress_path = self._slots.take()
         job.state.slot = place.slot
         if not self._state.save(job.state):
@@ -108,7 +117,6 @@ class Jobs:
             self._tasks.start(self._slots.destroy(place.slot))
             return
         self.known[terms.key] = job
-        payload = _decode_payload(assign.payload)
         unix_user = self._parts.host.members[terms.owner].unix_user
         given = {b"TYCOON_PROGRESS": progress_path.encode(), **ranks.variables(terms)}
         given |= self._holdings.gpus.environment(terms.cards)
@@ -126,20 +134,40 @@ class Jobs:
         process_cap.admit(place.slot)
         self._holdings.take(job.state)
         self._holdings.close_other_cards(job.state)
-        self._keeper.send(
-            protocol.Launch(
-                terms.key,
-                place,
-                _log_path(terms),
-                payload.script is not None,
-                program,
-                pausable=terms.gpu_mem_bytes is not None,
-                max_log_bytes=self._parts.bounds.max_log_bytes,
-            )
-        )
-        job.trusted_until = now + _TRUST_S * assign.solvent
-        self.floor.enter(job)
+        order = launch.order(terms, payload, place, program, self._parts.bounds.max_log_bytes)
+        if terms.upload_bytes:
+            job.is_fetching = True
+            self._tasks.start(self._launch_with_upload(job, order, unix_user, assign.solvent))
+        else:
+            self._launch(job, order, assign.solvent)
         self._follow(job)
+
+    def _launch(self, job: HostJob, order: protocol.Launch, is_solvent: bool) -> None:
+        self._keeper.send(order)
+        job.trusted_until = job.state.metered_at + _TRUST_S * is_solvent
+        self.floor.enter(job)
+
+    async def _launch_with_upload(
+        self, job: HostJob, order: protocol.Launch, unix_user: str, is_solvent: bool
+    ) -> None:
+        try:
+            await self._parts.uploads.fetch(job.state.terms, unix_user)
+        except (TycoonError, OSError) as error:
+            failure = protocol.Failure(f"This host could not fetch the upload: {error}", declined=True)
+            ended = protocol.Exit(127, 0, time.monotonic())
+            if not job.over:
+                self.on_fate(protocol.Fate(order.job, 0, failure=failure, exit=ended, drained=True))
+        job.is_fetching = False
+        if job.over:
+            self._drop_archive(job)
+        elif self.known.get(order.job) is job:
+            job.state.metered_at = time.monotonic()
+            self._launch(job, order, is_solvent)
+            self.floor.clear()
+
+    def _drop_archive(self, job: HostJob) -> None:
+        if job.state.terms.upload_bytes and all(each.over for each in self.attempts_of(job.state.terms.id)):
+            self._parts.uploads.drop_archive(job.state.terms)
 
     def on_amend(self, amend: link.Amend) -> None:
         if jobs := [job for job in self.attempts_of(amend.id) if not job.state.status.finished]:
@@ -189,6 +217,7 @@ class Jobs:
         if job := self._unfinished(key):
             job.grace_s, job.unwanted = grace_s, True
             job.stop(_CANCELLED)
+            job.lost |= job.is_fetching
             job.changes.notify()
             self._enforce([job])
 
@@ -208,7 +237,7 @@ class Jobs:
 
     def on_inventory(self, inventory: protocol.Inventory) -> None:
         """Match what should be running with what the keeper has."""
-        self._inventory, self._keeper_is_old = inventory, not inventory.caps_logs
+        self._inventory, self._keeper_is_old = inventory, inventory.edition < protocol.EDITION
         fates = {fate.job: fate for fate in inventory.fates}
         self._slots.abandon_spares()
         for job in self.unfinished():
@@ -247,6 +276,8 @@ class Jobs:
             return
         assert self._inventory
         job.fate, status = fate, job.state.status
+        if fate.starved:
+            job.blame(feeding.STARVED[job.state.terms.feed or "pipe"])
         if fate.started:
             if job.state.keeper_lineage != EARLIER_BOOT:
                 pid = 0 if fate.exit and procfs.process(fate.pid) else fate.pid  # It is a stranger's by now.
@@ -278,6 +309,8 @@ class Jobs:
     def _follow(self, job: HostJob) -> None:
         self._living.add(job.state.terms.key)
         self._tasks.start(self._see_through(job))
+        if job.state.terms.feed:
+            self._tasks.start(feeding.watch_writer(self._parts, job))
 
     async def _see_through(self, job: HostJob) -> None:
         state = job.state
@@ -286,7 +319,8 @@ class Jobs:
         if state.stop and not job.lost:
             self.floor.clear()
             self._state.save(state)
-            for signal in (SIGTERM, SIGCONT):
+            hang_up = [SIGHUP] * (state.terms.feed == "pty")  # An interactive shell ignores SIGTERM.
+            for signal in (SIGTERM, *hang_up, SIGCONT):
                 self._driver.signal(state.slot, signal)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._slots.vacate(state.slot), job.grace_s or STOP_GRACE_S)
@@ -303,6 +337,7 @@ class Jobs:
         if settles and (state.status.spent_micros or state.terms.task is not None):
             await self._parts.cashier.settle_now(state.terms.owner, _CLAIM_WAIT_S)
         self._living.remove(state.terms.key)
+        self._drop_archive(job)
         if job.fate and job.fate.failure and job.fate.failure.declined:
             del self.known[state.terms.key]
             self._decline(job, job.fate.failure)
@@ -348,7 +383,7 @@ class Jobs:
             detail = f"{detail or ''} The end of its output is lost, since the host's disk was full.".lstrip()
         status.finish(outcome.state, outcome.reason, detail, ended_at)
         status.exit_code = exit_code
-        status.output_bytes = logfile.size(f"{self._parts.folder}/{_log_path(job.state.terms)}")
+        status.output_bytes = logfile.size(f"{self._parts.folder}/{launch.log_path(job.state.terms)}")
         self._state.save(job.state)
         self.report([job])
         job.changes.notify()
@@ -357,7 +392,3 @@ class Jobs:
 def _job(state: JobState) -> HostJob:
     terms = state.terms
     return HostJob(state, Bidder(terms.cpus, demand=terms.cpus, array=terms.array))
-
-
-def _log_path(terms: link.Terms) -> str:
-    return logfile.log_path(terms.id, terms.task, terms.attempt)

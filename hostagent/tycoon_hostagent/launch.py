@@ -6,17 +6,28 @@ import signal
 import msgspec
 
 from tycoon_core import each_line
+from tycoon_core.messages.inputs import Window
 from tycoon_core.messages.link import Payload, Terms
 from tycoon_core.text import text_bytes
-from tycoon_hostagent import slurm_names
-from tycoon_hostagent.keeper.protocol import Fate, Program
+from tycoon_hostagent import logfile, slurm_names, uploads
+from tycoon_hostagent.keeper.protocol import Fate, Launch, Prepare, Program
 from tycoon_hostagent.state import Outcome
+
+OLD_KEEPER = (
+    "Until the jobs from before its upgrade have ended, this host cannot give a job standard input "
+    "(see --no-stdin), a terminal, an upload or output files."
+)
 
 
 def marks(terms: Terms) -> dict[bytes, bytes]:
     """The variables that tell this attempt's processes from any other's."""
     numbers = {b"TYCOON_JOB_ID": terms.id, b"TYCOON_TASK_ID": terms.task, b"TYCOON_ATTEMPT": terms.attempt}
     return {name: b"%d" % number for name, number in numbers.items() if number is not None}
+
+
+def least_edition(terms: Terms, payload: Payload) -> int:
+    """Of a keeper that can run the job."""
+    return int(bool(terms.feed or terms.upload_bytes or payload.stdin or payload.output or payload.error))
 
 
 def encode_program(
@@ -53,7 +64,28 @@ def encode_program(
             expendable=terms.mem_bytes is None,
             most_for_user=most_for_user,
             output_files=slurm_names.output_files(terms, payload, host, unix_user) if has_files else [],
+            stdin=payload.stdin,
+            archive=uploads.archive_path(terms) if terms.upload_bytes else "",
         )
+    )
+
+
+def log_path(terms: Terms) -> str:
+    return logfile.log_path(terms.id, terms.task, terms.attempt)
+
+
+def order(terms: Terms, payload: Payload, place: Prepare, program: bytes, max_log_bytes: int) -> Launch:
+    window = payload.window or Window()
+    return Launch(
+        terms.key,
+        place,
+        log_path(terms),
+        payload.script is not None,
+        program,
+        pausable=terms.gpu_mem_bytes is not None,
+        max_log_bytes=max_log_bytes,
+        is_fed=terms.feed is not None,
+        window=(window.rows, window.columns) if terms.feed == "pty" else None,
     )
 
 

@@ -1,11 +1,12 @@
 """Removes the logs of attempts that ended long ago, by the agent's running time and never by the wall clock.
 
 A log's age counts from the first census that finds it with no attempt under way. So nothing is written as
-a job ends, and a lost or damaged record of ages only keeps logs longer.
+a job ends, and a lost or damaged record of ages only keeps logs longer. Uploaded folders age alike.
 """
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import math
 import os
@@ -15,7 +16,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from tycoon_core.ages import RunningTime, sweep_every_s
-from tycoon_hostagent import logfile
+from tycoon_hostagent import logfile, uploads
 
 log = logging.getLogger(__name__)
 _FILE_NAME = "log-ages.v1.sqlite"
@@ -68,12 +69,15 @@ class LogRetention:
         ):
             # A broker restored from an old copy hands out ids again, so the name may be a newer log's by now.
             if path not in in_use and self._written_ns(path) == written_ns:
-                logfile.remove(f"{self._folder}/{path}")
+                if path.startswith(uploads.NOTES):
+                    uploads.remove(self._folder, path)
+                else:
+                    logfile.remove(f"{self._folder}/{path}")
         ages.execute("DELETE FROM logs WHERE found_s <= ?", (cutoff_s,))
         ages.executemany("DELETE FROM logs WHERE path = ?", ((path,) for path in in_use))
         ages.execute("REPLACE INTO clock VALUES (0, ?)", (now_s,))
         if now_s >= self._census_at:
-            for path in logfile.find_all(self._folder):
+            for path in itertools.chain(logfile.find_all(self._folder), uploads.find_all(self._folder)):
                 if not (
                     path in in_use or ages.execute("SELECT 1 FROM logs WHERE path = ?", (path,)).fetchone()
                 ):

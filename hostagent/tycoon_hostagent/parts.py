@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from tycoon_hostagent.keeper_link import KeeperLink
 from tycoon_hostagent.process_cap import ProcessCap
 from tycoon_hostagent.progress import ProgressFiles
 from tycoon_hostagent.state import HostState, JobState, StateFile
+from tycoon_hostagent.uploads import Uploads
 
 log = logging.getLogger(__name__)
 _STATE_FILE = "state.sqlite"
@@ -107,6 +109,9 @@ class Parts:
         self.transport = AsyncTransport(loopback.Ports(self.session.own_urls))
         self.cashier = Cashier(self.state, self.session, self.transport, config.key, config.bank_key, send)
         self.keeper = KeeperLink(self.folder)
+        self.uploads = Uploads(self.folder, self.session, self.transport)
+        self.linked_at = math.inf
+        """Since when there has been a link to the broker, on the monotonic clock."""
         mem_bytes = min(memory.sellable_bytes(), config.mem_bytes or sys.maxsize)
         self.holdings = Holdings(
             self.driver, memory.MemoryGuard(self.driver, mem_bytes), gpu.Gpus(self.driver, cards)

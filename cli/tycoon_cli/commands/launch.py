@@ -1,6 +1,7 @@
 """run and submit. An interrupted `run` stops its job, or says that it could not."""
 
 import argparse
+import contextlib
 import os
 import warnings
 
@@ -9,8 +10,10 @@ from tycoon.submission import Options
 from tycoon_cli import arguments, display, outcomes
 from tycoon_cli.interrupts import start_cancellable
 from tycoon_cli.relay import relay
+from tycoon_cli.stdin import StdinRelay
 from tycoon_core.errors import InvalidInput, TycoonError
 from tycoon_core.market import URGENCIES
+from tycoon_core.messages.jobs import JobInfo
 from tycoon_core.money import format_credits
 
 
@@ -30,6 +33,7 @@ def submit_options(parser: argparse.ArgumentParser) -> None:
     add("--env", type=_variable, action="append", metavar="K=V", help="set a variable; may be repeated")
     add("--name", help="what everyone sees in `tycoon jobs`")
     add("--cwd", metavar="FOLDER", help="where to run (default: here)")
+    add("--upload", action="store_true", default=None, help="run in a copy of that folder, sent to the host")
     add("--output", metavar="FILE", help="write to this file, not the log; %%j is the job, %%a the task")
     add("--error", metavar="FILE", help="the same for stderr (default: with --output)")
     add("--append", action="store_true", default=None, help="do not empty those files first")
@@ -37,7 +41,11 @@ def submit_options(parser: argparse.ArgumentParser) -> None:
     add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
-run_options = submit_options
+def run_options(parser: argparse.ArgumentParser) -> None:
+    submit_options(parser)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--pty", action="store_true", default=None, help="give it a terminal; with no command, run a shell")
+    add("-n", "--no-stdin", action="store_true", help="do not read standard input; the job's is empty")
 
 
 def submit(args: argparse.Namespace) -> None:
@@ -49,17 +57,24 @@ def submit(args: argparse.Namespace) -> None:
     display.note(
         f"Job {job.id}: {outcomes.size_words(job)}, bidding {outcomes.bid_words(job)}{budget}{state}."
     )
+    _note_upload(job, args)
 
 
 def run(args: argparse.Namespace) -> int:
+    stdin = StdinRelay(is_wanted=not (args.no_stdin or args.pty))
+    args.stdin = stdin.choose
     with Client(account=args.account) as client:
-        job = start_cancellable(lambda: _start(client, args))
+        job = start_cancellable(
+            lambda: _start(client, args), is_submitting=lambda: stdin.has_chosen, has_terminal=bool(args.pty)
+        )
+        stdin.pass_on(job)
         if job.first_info.reason not in (None, "planning") and job.first_info.state == "pending":
             outcomes.note_state(job.first_info)
         if job.first_info.reason in ("outbid", "held"):
             display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon why {job.id}`.")
         try:
-            relay(job.output(follow=True))
+            with _terminal(job) if args.pty else contextlib.nullcontext():
+                relay(job.output(follow=True))
             info = job.wait()
         except BrokenPipeError:
             job.cancel()
@@ -72,7 +87,24 @@ def run(args: argparse.Namespace) -> int:
             raise TycoonError(error.detail, hint.rstrip()) from None
     if info.state != "succeeded" and (info.reason != "exit_code" or info.nodes > 1):
         outcomes.note_state(info)
+    if info.started_at:
+        _note_upload(info, args)
     return outcomes.exit_code(info)
+
+
+def _terminal(job: Job) -> contextlib.AbstractContextManager[None]:
+    from tycoon_cli import terminal
+
+    job.wait(until="started")  # Until then, Ctrl-C cancels it.
+    return terminal.attached(job)
+
+
+def _note_upload(job: JobInfo, args: argparse.Namespace) -> None:
+    if args.upload:
+        where = job.host or f"each host in `tycoon tasks {job.id}`"
+        fetch = f"tycoon run -n --require host={job.host or 'HOST'} --cwd {job.cwd} -- tar c FILE... | tar x"
+        display.note(f"What it writes stays in {job.cwd} on {where}, as long as its log. To fetch it:")
+        display.note(f"  {fetch}")
 
 
 def _start(client: Client, args: argparse.Namespace) -> Job:
@@ -85,6 +117,13 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
             display.note(f"{ours[0]} goes to the script. Tycoon's own options come before {script}.")
     args.command, args.script = words or None, script
     options = arguments.options(args, {*Options.__annotations__, "command"})
+    args.upload = options.get("upload")
+    if options.get("pty"):
+        from tycoon_cli import terminal  # Most jobs do without.
+
+        options["pty"] = terminal.size()
+        if not options.keys() & {"command", "script"}:
+            options = {"command": terminal.SHELL, "name": "shell"} | options
     if not options.keys() & {"command", "script"}:
         raise InvalidInput("There is no command to run.", "Put it after `--`, as in `-- make -j4`.")
     if "deadline" in options and not options.keys() & {"time", "on", "request"}:
@@ -97,7 +136,7 @@ def _start(client: Client, args: argparse.Namespace) -> Job:
 
 
 def _option_names(args: argparse.Namespace) -> set[str]:
-    return {f"--{name.replace('_', '-')}" for name in vars(args).keys() - {"words", "account"}}
+    return {f"--{name.replace('_', '-')}" for name in vars(args).keys() - {"words", "account", "stdin"}}
 
 
 def _is_script(path: str) -> bool:

@@ -250,7 +250,7 @@ class JobSpec(Wants, kw_only=True):
             raise InvalidInput(f"A job's name has 1 to {MAX_NAME_CHARS} characters.")
         self._check_program()
         self._check_tasks()
-        self._check_inputs()
+        self.check_inputs()
 
     @property
     def goal(self) -> Goal | None:
@@ -263,7 +263,7 @@ class JobSpec(Wants, kw_only=True):
         is_array = self.array is not None or self.lines is not None
         return not (is_gang or is_array or self.retries or self.preemptible)
 
-    def _check_inputs(self) -> None:
+    def check_inputs(self) -> None:
         if self.feed and self.stdin is not None:
             raise InvalidInput("A job's input is sent either with it or while it runs, not both.")
         if self.feed in ("pipe", "pty") and not self.runs_once:

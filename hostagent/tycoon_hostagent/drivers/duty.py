@@ -99,7 +99,8 @@ class DutyCycle(Driver):
     def _set_stopped(self, slot: _Slot, stopped: bool) -> None:
         if slot.tree and slot.stopped != stopped:
             slot.stopped, slot.was_stopped = stopped, True
-            procfs.signal_all(slot.tree.pids, SIGSTOP if stopped else SIGCONT)
+            # Parents stop first and go on last, or a shell with job control would see its children stopped.
+            procfs.signal_all(slot.tree.pids[:: 1 if stopped else -1], SIGSTOP if stopped else SIGCONT)
 
     def _release_all(self) -> None:
         for slot in self._slots.values():

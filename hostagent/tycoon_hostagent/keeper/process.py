@@ -24,6 +24,7 @@ import msgspec
 from tycoon_core.files import Document, read_document, write_document
 from tycoon_hostagent import disk, logfile, procfs
 from tycoon_hostagent.keeper import protocol
+from tycoon_hostagent.keeper.inlet import Inlet
 from tycoon_hostagent.keeper.protocol import Exit, Failure, Fate
 from tycoon_hostagent.keeper.spare import Spare, failure_of
 
@@ -57,6 +58,7 @@ class _Job:
     control: int | None = None
     pipes: set[int] = field(default_factory=set)
     watched: bool = False
+    inlet: Inlet | None = None
 
 
 class Keeper:
@@ -126,7 +128,11 @@ class Keeper:
             agent, selectors.EVENT_READ, partial(self._read, protocol.Unframer(protocol.ToKeeper))
         )
         fates = [job.fate for job in self._jobs.values()]
-        self._tell(protocol.Inventory(protocol.VERSION, self._lineage, os.getpid(), fates, caps_logs=True))
+        self._tell(
+            protocol.Inventory(
+                protocol.VERSION, self._lineage, os.getpid(), fates, caps_logs=True, edition=protocol.EDITION
+            )
+        )
 
     def _lose_agent(self) -> None:
         if self._agent is None:
@@ -168,7 +174,15 @@ class Keeper:
                     job.watched = True
                     if job.log.size > message.size:
                         self._announce_output(job)
+                case protocol.Feed() if (job := self._jobs.get(message.job)) and job.inlet:
+                    job.inlet.feed(message)
+                    self._note_hunger(job)
+                case protocol.Abandon() if (job := self._jobs.get(message.job)) and job.inlet:
+                    job.inlet.abandon()
+                    self._note_hunger(job)
                 case protocol.Release() if job := self._jobs.pop(message.job, None):
+                    if job.inlet:
+                        job.inlet.close()
                     for pipe in list(job.pipes):
                         self._close_pipe(job, pipe)
 
@@ -186,18 +200,28 @@ class Keeper:
             if launch.has_script:
                 job.script_folder = tempfile.mkdtemp(prefix="tycoon-job-", dir="/tmp")
                 os.symlink(job.script_folder, _SCRIPT_LINK.format(launch.job))
-            spare.launch(launch.program, job.script_folder)
+            if launch.is_fed:
+                job.inlet = Inlet(launch.window, self._selector, partial(self._note_fed, job))
+            if launch.window and job.inlet:
+                job.pipes.add(os.dup(job.inlet.descriptor))
+            spare.launch(launch.program, job.script_folder, job.inlet.jobs_end if job.inlet else None)
         except OSError as error:
             if spare:
                 spare.dismiss()
+            while job.pipes:
+                os.close(job.pipes.pop())
             job.fate.failure, job.fate.drained = failure_of(error), True
             self._end(job, 127, 0)
             return
         finally:
+            if job.inlet:
+                os.close(job.inlet.jobs_end)
             # A broker restored from an old copy hands out ids again; their output is not this job's.
             with contextlib.suppress(OSError):
                 logfile.remove(launch.log_path)
-        job.control, job.pipes = spare.control, {spare.stdout, spare.stderr}
+        for terminal in job.pipes:
+            self._listen(job, terminal, logfile.STDOUT)
+        job.control, job.pipes = spare.control, job.pipes | {spare.stdout, spare.stderr}
         self._parents.add(spare.pid)
         self._selector.register(spare.control, selectors.EVENT_READ, partial(self._learn_start, job))
         self._listen(job, spare.stdout, logfile.STDOUT)
@@ -231,6 +255,8 @@ class Keeper:
             data = os.read(pipe, logfile.FRAME_BYTES)
         except BlockingIOError:
             return
+        except OSError:  # So ends a terminal's output.
+            data = b""
         if not data:
             self._close_pipe(job, pipe)
             if job.fate.drained and job.fate.exit:
@@ -258,6 +284,15 @@ class Keeper:
         now = any(each is job for each, *_ in self._stalled), job.log.dropped_bytes > 0
         if now != (job.fate.stalled, job.fate.clipped):
             job.fate.stalled, job.fate.clipped = now
+            self._tell(job.fate)
+
+    def _note_fed(self, job: _Job, fed: protocol.Fed) -> None:
+        job.fate.fed = fed
+        self._tell(job.fate)
+
+    def _note_hunger(self, job: _Job) -> None:
+        if job.inlet and job.inlet.has_starved and not (job.fate.starved or job.fate.exit):
+            job.fate.starved = True
             self._tell(job.fate)
 
     def _announce_output(self, job: _Job) -> None:
@@ -295,6 +330,7 @@ class Keeper:
                     self._spares.pop(slot).dismiss()
 
     def _end(self, job: _Job, code: int, cpu_ns: int) -> None:
+        self._note_hunger(job)
         job.fate.exit = Exit(code, cpu_ns, time.monotonic())
         job.last_words_end = job.log.size + _LAST_WORDS_BYTES
         self._tell(job.fate)

@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 
 VERSION = 1
+EDITION = 1
+"""From 1 a keeper knows of input, terminals, uploads and output files, which an older one would ignore."""
 SOCKET_NAME = "keeper.sock"
 EXPENDABLE_SCORE = b"1000"
 """An `oom_score_adj` that counts as all the memory at stake, so no size puts another process ahead."""
@@ -40,7 +42,7 @@ class OutputFile(msgspec.Struct):
 class Program(msgspec.Struct):
     """`expendable`: when memory runs out, the kernel is to kill this job before any that is not.
 
-    `most_for_user` lowers the job's RLIMIT_NPROC, unless it is 0.
+    `most_for_user` lowers the job's RLIMIT_NPROC, unless it is 0. The file `archive` becomes `cwd`.
     """
 
     account: str
@@ -53,6 +55,8 @@ class Program(msgspec.Struct):
     expendable: bool = False
     most_for_user: int = 0
     output_files: list[OutputFile] = []
+    stdin: bytes | None = None
+    archive: str = ""
 
 
 class Launch(msgspec.Struct, tag=True):
@@ -66,6 +70,31 @@ class Launch(msgspec.Struct, tag=True):
     pausable: bool = False
     """The agent may pause the job, if need be with SIGSTOP."""
     max_log_bytes: int = 0
+    is_fed: bool = False
+    """Its input is a pipe, or with `window` a terminal of so many rows and columns."""
+    window: tuple[int, int] | None = None
+
+
+class Feed(msgspec.Struct, tag=True):
+    """Answered with a Fate. `data` belongs at `offset`, and is dropped if it leaves a gap or has no room."""
+
+    job: int
+    offset: int
+    data: bytes
+    end: bool
+    window: tuple[int, int] | None
+
+
+class Fed(msgspec.Struct):
+    offset: int
+    closed: bool
+    is_full: bool
+
+
+class Abandon(msgspec.Struct, tag=True):
+    """Nobody writes to the job's pipe for now. Repeated for as long as that is so."""
+
+    job: int
 
 
 class Watch(msgspec.Struct, tag=True):
@@ -104,6 +133,7 @@ class Fate(msgspec.Struct, tag=True):
     """All that is known of a job, sent whenever it changes. `drained`: all output is in the log.
 
     `stalled`: its output waits for room on the disk. `clipped`: its log has lost a part to the cap.
+    `starved`: it has read beyond an input that was cut off.
     """
 
     job: int
@@ -114,6 +144,8 @@ class Fate(msgspec.Struct, tag=True):
     drained: bool = False
     stalled: bool = False
     clipped: bool = False
+    starved: bool = False
+    fed: Fed | None = None
 
 
 class Wrote(msgspec.Struct, tag=True):
@@ -128,9 +160,10 @@ class Inventory(msgspec.Struct, tag=True):
     pid: int
     fates: list[Fate]
     caps_logs: bool = False
+    edition: int = 0
 
 
-ToKeeper = Prepare | Launch | Watch | Release
+ToKeeper = Prepare | Launch | Watch | Release | Feed | Abandon
 FromKeeper = Inventory | Fate | Wrote
 
 

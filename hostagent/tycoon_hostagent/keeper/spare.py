@@ -17,8 +17,9 @@ import resource
 import select
 import signal
 import socket
-from collections.abc import Iterator
-from typing import NoReturn
+import stat
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -64,10 +65,15 @@ class Spare:
         for descriptor in (self.stdout, self.stderr, self.control):
             os.set_blocking(descriptor, False)  # A job can read its own output before the keeper does.
 
-    def launch(self, program: bytes, script_folder: str) -> None:
+    def launch(self, program: bytes, script_folder: str, stdin: int | None = None) -> None:
         # Through a memory file, so that a large program never makes the keeper wait for a reader.
         os.pwrite(self._orders, program, 0)
-        os.write(self.control, b">" + os.fsencode(script_folder))
+        word = b">" + os.fsencode(script_folder)
+        if stdin is None:
+            os.write(self.control, word)
+        else:
+            with socket.socket(fileno=os.dup(self.control)) as control:
+                socket.send_fds(control, [word], [stdin])
         os.close(self._orders)
 
     def dismiss(self) -> None:
@@ -90,7 +96,11 @@ def _live(place: Prepare, early: bool, stdout: int, stderr: int, control: int, o
                 _rehearse()  # Outside the slot, so that the job is not charged for it.
             ways_out = [os.open(path, os.O_WRONLY) for path in place.exit_files]  # While still allowed to.
             _enter(place)
-            if word := os.read(_CONTROL, 4096):
+            word, given, *_ = socket.recv_fds(orders_from := socket.socket(fileno=_CONTROL), 4096, 1)
+            orders_from.detach()
+            for descriptor in given:
+                _make_stdin(descriptor)
+            if word:
                 pid = _spawn(_decode_program(os.pread(_ORDERS, os.fstat(_ORDERS).st_size, 0)), word[1:])
                 with contextlib.suppress(ConnectionError):
                     os.write(_CONTROL, msgspec.msgpack.encode(pid))
@@ -115,8 +125,13 @@ def _enter(place: Prepare) -> None:
     os.sched_setaffinity(0, place.cpus)
 
 
+def _make_stdin(descriptor: int) -> None:
+    os.dup2(descriptor, 0)
+    os.close(descriptor)
+
+
 def _outlast(pid: int, ways_out: list[int]) -> None:
-    os.closerange(1, _ORDERS + 1)
+    os.closerange(0, _ORDERS + 1)
     with contextlib.suppress(OSError):
         os.chdir("/")
         # Left in the slot of a starved job, this process would be slow to pass on the job's end.
@@ -143,6 +158,10 @@ def _spawn(program: Program, script_folder: bytes) -> int:
     oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR) if program.expendable else None
     if program.script is not None:
         argv = _unpack_script(program.script, argv, script_folder, user)
+    if program.stdin is not None:
+        _make_stdin(os.memfd_create("stdin"))
+        os.pwrite(0, program.stdin, 0)
+    unpack = _open_upload(program) if program.archive else None
     os.chdir("/")  # No relative path may start in the agent's folder.
     if most := program.most_for_user:
         limits = resource.getrlimit(resource.RLIMIT_NPROC)
@@ -151,9 +170,13 @@ def _spawn(program: Program, script_folder: bytes) -> int:
     if os.geteuid() == 0:
         for output in (1, 2):
             os.fchown(output, user.pw_uid, user.pw_gid)  # Or the job could not open /dev/stdout.
+        if os.isatty(0) or stat.S_ISFIFO(os.fstat(0).st_mode):
+            os.fchown(0, user.pw_uid, -1)
         os.initgroups(user.pw_name, user.pw_gid)
         os.setgid(user.pw_gid)
         os.setuid(user.pw_uid)
+    if unpack:
+        unpack()
     os.umask(program.umask)
     name, home = os.fsencode(user.pw_name), os.fsencode(user.pw_dir)
     cwd = program.cwd or home
@@ -164,7 +187,12 @@ def _spawn(program: Program, script_folder: bytes) -> int:
             f"{user.pw_name} cannot enter the working folder {_show(cwd)}: {error.strerror}."
         ) from None
     env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
-    redirections = [each for file in program.output_files for each in _redirect(file, cwd)]
+    redirections: list[tuple[Any, ...]] = [
+        each for file in program.output_files for each in _redirect(file, cwd)
+    ]
+    if os.isatty(0):  # Opened by the leader of a new session, it becomes that session's controlling terminal.
+        redirections = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(0), os.O_RDWR, 0)]
+        redirections += [(os.POSIX_SPAWN_DUP2, 0, descriptor) for descriptor in (1, 2)]
     try:
         os.putenv(b"PATH", env[b"PATH"])  # posix_spawnp searches the caller's.
         with contextlib.nullcontext() if oom_score is None else _expendable(oom_score):
@@ -173,6 +201,29 @@ def _spawn(program: Program, script_folder: bytes) -> int:
             )
     except OSError as error:
         raise _Refused(_explain(argv, error)) from None
+
+
+def _open_upload(program: Program) -> Callable[[], None]:
+    """The job's user may be able to read neither the archive nor the code that unpacks it."""
+    import gzip  # noqa: F401
+
+    from tycoon_hostagent.keeper.unpacking import provide
+
+    archive = open(program.archive, "rb") if os.path.exists(program.archive) else None  # noqa: SIM115
+
+    def unpack() -> None:
+        cwd = program.cwd or b""
+        try:
+            with archive or contextlib.nullcontext():
+                os.umask(0o077)
+                provide(archive, os.fsdecode(cwd))
+        except ValueError as error:
+            raise _Refused(f"The upload cannot be unpacked: {error}.") from None
+        except OSError as error:
+            detail = f"Cannot unpack the upload into {_show(cwd)}: {error.strerror or error}."
+            raise _Refused(detail, declined=True) from None
+
+    return unpack
 
 
 def _redirect(file: OutputFile, cwd: bytes) -> list[tuple[int, int, int]]:
