@@ -86,6 +86,7 @@ class Dispatcher:
         self, owner: str, spec: JobSpec, lines: Lines | None = None, awaited: Sequence[LiveJob] = ()
     ) -> int:
         """`awaited` are the jobs that `spec.after` names."""
+        self._records.burdens.check_room(owner)
         job = self.draft(owner, spec, lines)
         self._life.quotas.check_room_to_wait(owner, job.record.terms.team)
         self._records.add(job)
@@ -208,6 +209,7 @@ class Dispatcher:
                 terms.owner, msgspec.structs.replace(terms, team=nearest), record.plan
             )
             quotas.check_room_to_wait(terms.owner, team)
+            self._records.burdens.check_room(terms.owner)
             terms.team, terms.mem_bytes, terms.longest_s = team, shape.mem_bytes, longest_s
             job.payload, job.lines = kept[0], Lines.unpack(kept[1]) if kept[1] else None
             record.status = link.absorb(Status(started_at=record.status.started_at), record.status)

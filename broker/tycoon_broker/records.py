@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from tycoon_broker.books import HostRules
+from tycoon_broker.burdens import Burdens
 from tycoon_broker.habits import Habit
 from tycoon_broker.jobs import Attempt, JobRecord, LiveJob, task_table
 from tycoon_broker.lines import Lines
@@ -38,6 +39,7 @@ class Records:
         self.changing_finished = asyncio.Lock()
         """Held from reading a finished job until it has been run again or deleted."""
         self.live: dict[int, LiveJob] = {}
+        self.burdens = Burdens()
         self.last_id = self._deleted_up_to = 0
         self.offers: dict[str, Offer] = {}
         self.rules: dict[str, HostRules] = {}
@@ -60,6 +62,7 @@ class Records:
                 job.payload = payload
                 if job.is_array and (lines := await read("HGET", "lines", job.id)):
                     job.lines = Lines.unpack(lines)
+                self.burdens.add(job)
         for attempt in (await self._table("attempts", Attempt)).values():
             self.live[attempt.job].add(attempt)
         for field, portion in (await self._table("portions", float)).items():
@@ -112,6 +115,7 @@ class Records:
         """Enter a new job, or an array that is run again. It is stored by the `save` that must follow."""
         assert job.payload is not None
         self.live[job.id], self.last_id = job, max(self.last_id, job.id)
+        self.burdens.add(job)
         self.store.write("SET", "last_id", self.last_id)
         self.store.write("SADD", "unfinished", job.id)
         self.store.write("HSET", "payloads", job.id, job.payload)
@@ -167,6 +171,7 @@ class Records:
             self.store.write("ZADD", RERUNNABLE, stamp, job.id)
         if job.lines:
             self.store.write("HDEL", "lines", job.id)
+        self.burdens.remove(job)
         self.drop_payload(job)
         self.save(job)
         self.store.write("SREM", "unfinished", job.id)
