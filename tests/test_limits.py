@@ -26,7 +26,9 @@ SERVICES = {"broker": "broker", "bank": "bank", "host": "agent"}
 
 @pytest.fixture(scope="module")
 def small():
-    with running_cluster("--cpus", "1", prefix=["prlimit", f"--nofile={DESCRIPTORS}"]) as cluster:
+    with running_cluster(
+        "--cpus", "1", prefix=["prlimit", f"--nofile={DESCRIPTORS // 2}:{DESCRIPTORS}"]
+    ) as cluster:
         services = {each["name"]: each for each in cluster.json("status")["services"]}
         cluster.services = {name: services[process] for name, process in SERVICES.items()}
         for service in cluster.services.values():
@@ -191,6 +193,12 @@ def test_silent_and_idle_strangers_keep_nobody_out_and_displace_no_account(dial,
     assert rest(None, service, "GET /v1/health").status == 200
     assert not answered([kept])
     assert alice.submit(["echo", "hi"]).wait().state == "succeeded"
+
+
+def test_agent_takes_all_the_descriptors_that_it_may_but_jobs_get_the_usual_limit(small, alice):
+    job = alice.submit(["sh", "-c", "ulimit -n"])
+    assert (job.wait().state, job.logs()) == ("succeeded", f"{DESCRIPTORS // 2}\n")
+    assert resource.prlimit(small.services["host"]["pid"], resource.RLIMIT_NOFILE) == (DESCRIPTORS,) * 2
 
 
 def test_stalled_log_readers_hold_up_nobody(small, dial, alice):

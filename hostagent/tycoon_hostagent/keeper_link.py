@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import resource
 import select
 import socket
 import subprocess
@@ -21,6 +22,9 @@ class KeeperLink:
         self._folder = folder
         self._writer: asyncio.StreamWriter | None = None
         self._pid: int | None = None
+        # The agent holds a connection for each reader of a log. Jobs get the limit that it was started with.
+        self._job_files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self._parting = asyncio.Lock()
 
     @property
@@ -65,8 +69,9 @@ class KeeperLink:
                 listener.bind(path)
                 listener.listen()
                 connection.connect(path)
+                words = map(str, (listener.fileno(), self._job_files))
                 return connection, subprocess.Popen(
-                    [sys.executable, "-P", "-m", "tycoon_hostagent.keeper", str(listener.fileno())],
+                    [sys.executable, "-P", "-m", "tycoon_hostagent.keeper", *words],
                     cwd=self._folder,
                     stdin=subprocess.DEVNULL,
                     pass_fds=[listener.fileno()],
@@ -83,7 +88,8 @@ class KeeperLink:
             with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(self._pid), "rb") as keeper:
                 writer.close()
                 if expect_exit:
-                    await asyncio.to_thread(select.select, [keeper], [], [], _EXIT_WAIT_S)
+                    (ending := select.poll()).register(keeper, select.POLLIN)
+                    await asyncio.to_thread(ending.poll, _EXIT_WAIT_S * 1000)
 
 
 def _check_version(inventory: protocol.Inventory) -> None:

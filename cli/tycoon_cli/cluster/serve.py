@@ -117,7 +117,7 @@ async def _run(name: str, sockets: list[socket.socket]) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    if sys.argv[1] != "agent":  # Jobs inherit the agent's limits.
+    if sys.argv[1] != "agent":  # It raises its own, once it has noted the limit for its jobs.
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
