@@ -31,6 +31,7 @@ NOTES = {
     "budget_spent": "It has spent its budget, so it runs on leftover capacity.",
     "out_of_credits": "Its account is out of credits, so it runs on leftover capacity until income arrives.",
     "bank_unreachable": "The host cannot get funds from the bank, so it runs on leftover capacity.",
+    "broker_unreachable": "The broker may have tried it again elsewhere, so it runs on leftover capacity.",
 }
 
 
@@ -40,6 +41,7 @@ class Floor:
     def __init__(self, parts: Parts, report: Callable[[list[HostJob]], None]) -> None:
         self._auction = Auctioneer(len(parts.cpus))
         self._driver, self._cashier, self._state = parts.driver, parts.cashier, parts.state
+        self._host = parts.host
         self._holdings, self._process_cap = parts.holdings, parts.process_cap
         self._progress, self._cluster_now = parts.progress, parts.session.now
         self.prices = PriceHistory(parts.state.load(PriceHour))
@@ -109,7 +111,8 @@ class Floor:
         rates: Counter[str] = Counter()
         for job in self._jobs.values():
             terms = job.state.terms
-            job.bidder.bid = min(job.bid_micros, _budget_left(job) * HOUR_S / TICK_S)
+            bid_micros = 0 if self._has_lapsed(job, now) else job.bid_micros
+            job.bidder.bid = min(bid_micros, _budget_left(job) * HOUR_S / TICK_S)
             rates[terms.owner] += math.ceil(max(job.bidder.bid, job.tally.rent_micros))
         covered = {
             owner: min(1, self._cashier.left_micros(owner) * HOUR_S / TICK_S / rate) if rate else 1
@@ -126,12 +129,18 @@ class Floor:
                 status.reason = "disk_full"
             elif status.spent_micros == job.state.terms.budget_micros:
                 status.reason = "budget_spent"
+            elif self._has_lapsed(job, now):
+                status.reason = "broker_unreachable"
             elif part < 1 and job.state.terms.rate_micros:
                 status.reason = "out_of_credits" if self._cashier.is_broke(owner) else "bank_unreachable"
             else:
                 status.reason = None
             status.detail = job.explain(NOTES.get(status.reason or ""))
         return rates
+
+    def _has_lapsed(self, job: HostJob, now: float) -> bool:
+        lease_s = job.state.terms.lease_s
+        return lease_s is not None and now - self._host.heard_at > lease_s
 
     async def run(self) -> None:
         reported_at = 0.0
