@@ -149,8 +149,8 @@ class Machine:
         boot += ["systemd.show_status=error", *(f"systemd.mask={name}.service" for name in _MASKED)]
         words = [
             *(tool("qemu-system-x86_64"), "-nodefaults", "-no-reboot", "-nic", "none", "-m", "3G"),
-            # Its clock counts instructions, one a nanosecond, so a busy machine here times nothing out there.
-            *("-accel", "tcg", "-icount", "shift=0", "-cpu", "Nehalem"),
+            # Its clock counts instructions, 2 ns each, so a busy machine here times nothing out there.
+            *("-accel", "tcg", "-icount", "shift=1", "-cpu", "Nehalem"),
             *("-display", "none", "-serial", "stdio", "-kernel", self._image, "-initrd", initrd),
             *("-append", " ".join(boot), "-drive", f"file={disk},if=virtio,format=raw,cache=unsafe"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),

@@ -24,7 +24,7 @@ USERS = {"root": "root", "user": "tycoon-check"}
 CONTRACT = ["tests/test_confinement.py", "tests/test_driver_guards.py", "-k", "cgroup-v2"]
 CLUSTER = ["tests/qemu/whole_cluster.py"]
 ENVIRONMENT = ["PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", "PATH=/redis:/usr/bin:/bin"]
-PYTEST = [sys.executable, "-m", "pytest", "-v", "-rs", "--tb=short", "--color=no", "--timeout=900"]
+PYTEST = [sys.executable, "-m", "pytest", "-v", "-rsP", "--tb=short", "--color=no", "--timeout=900"]
 PYTEST += ["-p", "pytest_timeout", "-p", "no:cacheprovider", "-p", "qemu.no_skips"]
 
 

@@ -278,9 +278,8 @@ class Keeper:
             while (child := os.wait4(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status, usage = child
                 if os.WIFSTOPPED(status):
-                    if (
-                        pid in self._parents
-                    ):  # A job may stop its parent, and would then never be seen to end.
+                    # A job may stop its parent, and would then never be seen to end.
+                    if pid in self._parents:
                         os.kill(pid, signal.SIGCONT)
                     continue
                 self._parents.discard(pid)
