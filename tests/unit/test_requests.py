@@ -142,7 +142,7 @@ def test_job_file_as_people_save_it_reads_as_the_clean_one(tmp_path, saved):
         ("command = 'a | b'", "no shell reads it"),
         ("gpus = 'two'", "At gpus: Expected `int`"),
         ("command = [", "job.toml is not TOML"),
-        ("request = " + "{one_of=[" * 5000, "job.toml is not TOML"),
+        ("request = " + "{one_of=[" * 5000, "Line 1 of .*job.toml is nested more than 32 deep"),
     ],
     ids=range(7),
 )

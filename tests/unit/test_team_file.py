@@ -83,7 +83,7 @@ def test_missing_parents_are_made():
         ("[team.a.b.c.d.e.f.g.h.i]", "up to 8 parts"),
         ("".join(f"[team.t{n}]\n" for n in range(1001)), "at most 1,000 teams"),
         ("[team.a]\nweight = ", "not TOML"),
-        ("x = " + "[" * 100_000, "not TOML"),
+        ("x = " + "[" * 100_000, "Line 1 .* nested more than 32 deep"),
         ("[team.a]\njob_mem = 64", "job_mem.*unit"),
         ("[team.a]\njob_time = 60", "job_time.*unit"),
         ("[team.a]\nmin = 25", "min.*25%"),
