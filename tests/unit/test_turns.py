@@ -21,16 +21,17 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, sleep = Clock(), asyncio.sleep
+    clock = Clock()
 
-    async def pause(seconds):
+    def call_later(loop, seconds, *call):
         clock.pauses.append(seconds)
-        await sleep(0)
         clock.now += seconds
+        loop.call_soon(*call)
 
     monkeypatch.setattr(turns, "perf_counter", clock)
+    monkeypatch.setattr(turns, "thread_time", clock)
     monkeypatch.setattr(connections, "monotonic", clock)
-    monkeypatch.setattr(asyncio, "sleep", pause)
+    monkeypatch.setattr(asyncio.BaseEventLoop, "call_later", call_later)
     return clock
 
 

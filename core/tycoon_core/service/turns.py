@@ -1,15 +1,16 @@
 """Fair turns at a service's one thread, in place of a fixed rate of requests.
 
-Each account is charged the time that its calls run. Once it has had a few milliseconds without a break, its
-next calls wait in a line of its own, and start one at a time with everyone else's in between.
+Each account is charged the CPU time of its calls. Once it has had a few milliseconds without a break, its
+next calls wait in a line of its own, and start a few at a time with everyone else's in between.
 """
 
 import asyncio
 import math
 import types
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Awaitable, Callable, Generator
-from time import perf_counter
+from itertools import islice
+from time import perf_counter, thread_time
 from typing import Any, TypeVar
 
 from tycoon_core import routes
@@ -43,11 +44,16 @@ _AT_ONCE: dict[routes.Route[Any] | None, int] = {
 class _Account:
     def __init__(self, most_calls: float) -> None:
         self.most_calls = most_calls
-        self.calls = self.body_bytes = self.in_line = self.in_a_row = 0
+        self.calls = self.body_bytes = self.in_a_row = 0
         self.rested_at = 0.0
         """When the breaks that it has earned would be over."""
-        self.line = asyncio.Lock()
+        self.line: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
+        self.has_round = False
         self.places = {route: asyncio.Semaphore(most) for route, most in _AT_ONCE.items()}
+
+    def is_due(self) -> bool:
+        """For a break."""
+        return self.in_a_row >= _IN_A_ROW or self.rested_at - perf_counter() > _SHORTEST_BREAK_S
 
 
 class Turns:
@@ -91,7 +97,8 @@ class Turns:
 
     async def take_again(self, name: str) -> None:
         """Between the parts of a long reply."""
-        await self._wait(self._accounts[name])
+        await self._wait(account := self._accounts[name])
+        account.in_a_row += 1
 
     def _check_room(self, account: _Account, route: routes.Route[Any] | None, body_bytes: int) -> None:
         if account.calls >= account.most_calls + _SPARE_CHANGES * bool(route and route.method != "GET"):
@@ -112,39 +119,55 @@ class Turns:
                 )
 
     async def _wait(self, account: _Account) -> None:
-        account.in_line += 1
+        loop, place = asyncio.get_running_loop(), object()
+        if not account.has_round:
+            account.has_round = True
+            loop.call_soon(self._take_break, account)
         try:
-            async with account.line:
-                if (owed_s := account.rested_at - (now := perf_counter())) > _SHORTEST_BREAK_S:
-                    scale = 1 if now < self._alone_from else _LONE_BREAK / _BREAK
-                    pause_s = min(owed_s * scale, _LONGEST_BREAK_S)
-                    account.rested_at -= owed_s - pause_s
-                    await asyncio.sleep(pause_s)
-                elif account.in_a_row > _IN_A_ROW:
-                    await asyncio.sleep(0)
-                account.in_a_row = 0
+            while True:
+                account.line[place] = woken = loop.create_future()
+                await woken
+                if not (account.in_a_row and account.is_due()):  # Those ahead may have been costly.
+                    return
         finally:
-            account.in_line -= 1
+            del account.line[place]
+
+    def _take_break(self, account: _Account) -> None:
+        account.has_round = bool(account.line)
+        if not account.has_round:
+            return
+        if (owed_s := account.rested_at - (now := perf_counter())) > _SHORTEST_BREAK_S:
+            pause_s = min(owed_s * (1 if now < self._alone_from else _LONE_BREAK / _BREAK), _LONGEST_BREAK_S)
+            account.rested_at -= owed_s - pause_s
+            asyncio.get_running_loop().call_later(pause_s, self._begin_round, account)
+        else:
+            self._begin_round(account)
+
+    def _begin_round(self, account: _Account) -> None:
+        account.in_a_row = 0
+        for woken in islice(account.line.values(), _IN_A_ROW):
+            if not woken.done():
+                woken.set_result(None)
+        asyncio.get_running_loop().call_soon(self._take_break, account)  # Behind the calls just woken.
 
     @types.coroutine
     def _run(self, account: _Account, work: Callable[[], Awaitable[T]]) -> Generator[Any, Any, T]:
         """As `await work()`, timing each stretch between two of its waits."""
-        account.in_a_row += 1
-        is_due = account.in_a_row > _IN_A_ROW or account.rested_at - perf_counter() > _SHORTEST_BREAK_S
-        if is_due or account.in_line:
+        if account.line or account.is_due():
             yield from self._wait(account).__await__()
+        account.in_a_row += 1
         steps = work().__await__()
         resume: Callable[[Any], Any] = steps.send
         answer = None
         while True:
-            began = perf_counter()
+            began, used_s = perf_counter(), thread_time()
             try:
                 awaited = resume(answer)
             except StopIteration as done:
                 result: T = done.value
                 return result
             finally:
-                account.rested_at = max(account.rested_at, began) + (perf_counter() - began) * (1 + _BREAK)
+                account.rested_at = max(account.rested_at, began) + (thread_time() - used_s) * (1 + _BREAK)
             try:
                 resume, answer = steps.send, (yield awaited)
             except BaseException as error:
