@@ -1,0 +1,57 @@
+"""A home and a backup that 0.2.0 wrote open whole. `stored/store.py` made them, and tells what is in them."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import Cluster
+from tycoon_cli.cluster import backups, redis_server
+
+STORED = Path(__file__).with_name("stored") / "format-2"
+
+
+@pytest.fixture(params=["home", "backup"])
+def opened(request, tmp_path):
+    cluster = Cluster(tmp_path / "home")
+    if request.param == "home":
+        shutil.copytree(STORED, cluster.home)
+        cluster.cli("up", "--port", "0")
+    else:
+        made_by = backups.read_contents(STORED / "backup.zip").redis_version
+        own = (
+            subprocess.check_output([redis_server.obtain(), "--version"], text=True).split("v=")[1].split()[0]
+        )
+        if list(map(int, own.split("."))) < list(map(int, made_by.split("."))):
+            pytest.skip(f"the backup takes Redis {made_by}")
+        cluster.cli("restore", STORED / "backup.zip", "--port", "0")
+    cluster.is_whole_home = request.param == "home"
+    yield cluster
+    cluster.close()
+    cluster.cli("down", "--force")
+    assert cluster.processes() == []
+
+
+def test_books_teams_keys_and_jobs_are_all_there(opened):
+    admin, alice = opened.client(), opened.client("alice")
+    report = admin.audit()
+    assert (report.problems, report.checkpoint > 0) == ([], True)
+    assert admin.transfer("alice", 12.5, memo="lunch", idempotency_key="lunch").entry <= report.entries
+    assert (admin.balance().team, [each.name for each in admin.invitations()]) == ("vision", ["bob"])
+    assert [alice.show(job).reason for job in (1, 2, 4)] == ["exit_code", "tasks_failed", "cancelled"]
+    charged = alice.wait(3, 60)
+    if opened.is_whole_home:
+        assert (charged.exit_code, charged.spent > 0.5) == (137, True)
+        assert (alice.logs(1, "stderr"), alice.logs(2)) == ("err\n", "a\nb\nc\n")
+        assert alice.balance().balance == pytest.approx(1012.5 - charged.spent)
+    else:
+        assert charged.reason == "host_lost"
+    assert [alice.show(job).state for job in (5, 6)] == ["pending"] * 2
+    if os.geteuid() == 0:  # Alice's jobs run as root.
+        opened.cli("drain", "--undo", "lab")
+        alice.rerun(2)
+        assert [alice.wait(job, 60).state for job in (2, 5, 6)] == ["succeeded"] * 3
+        assert (alice.logs(2, task=2), alice.logs(5)) == ("b\n", "kept\nkept\n")
+    assert admin.audit().problems == []
