@@ -131,6 +131,16 @@ async def test_clock_that_jumps_does_not_fail_a_gang_that_is_gathering(world, us
     assert (await users.wait(gang)).state == "succeeded"
 
 
+@story
+async def test_job_is_not_charged_at_a_cut_off_host_while_it_runs_elsewhere(world, users, mishaps):
+    await crowd(world, users, 30)
+    job = await users.submit("ada", [(20, 0)], bid=CREDIT_A_SECOND, retries=1, prefer="host=node1")
+    await asyncio.sleep(1)
+    mishaps.cut_off("node1", 25, ["bank", "broker"])
+    assert (await users.wait(job, 60)).state == "succeeded"
+    assert [run.exit_code for run in runs_of(world, job)] == [0, 0]
+
+
 @story(host_timeout_s=600)
 async def test_array_keeps_to_its_bid_when_a_host_never_hears_that_its_portion_fell(world, users, mishaps):
     await crowd(world, users, 25)
