@@ -96,9 +96,11 @@ def test_standby_takes_over_from_a_killed_head_and_its_jobs_run_on(heads):
     with traffic(first.user(income=0, balance=5000), first.client().account):
         first.kill("bank", "broker")
     assert (states(second), job.show().pid) == ({"up"}, pid)
+    assert second.cli("doctor").stdout.count(b"answers") == 3
     assert first.json("show", str(job.id))["state"] == "running"  # A new process, which knows from the home.
     first.cli("up")
     assert states(first) == {"standby"}
+    assert b"stands by" in first.cli("doctor", check=False).stdout
     assert (job.cancel().state, is_alive(pid)) == ("cancelled", False)
 
 

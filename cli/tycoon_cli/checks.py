@@ -20,7 +20,7 @@ from tycoon.home import Home, Identity
 from tycoon.operations import Operations
 from tycoon.session import Session
 from tycoon.transport import Transport
-from tycoon_cli.cluster import probe, processes, redis_server, settings
+from tycoon_cli.cluster import probe, processes, readiness, redis_server, settings
 from tycoon_core import routes
 from tycoon_core.errors import TycoonError, Unavailable
 from tycoon_core.files import read_document
@@ -65,6 +65,8 @@ def examine(home: Home) -> list[Finding]:
         }
     if machine.local and machine.local.joined:  # The books are the head's to look after.
         del checks["redis"], checks["accounts"]
+    if machine.local and machine.local.standby:  # It runs no jobs.
+        checks = {name: checks[name] for name in ("services", "redis", "network")}
     for name, check in checks.items():
         findings += _run(name, check)
     return findings
@@ -156,6 +158,10 @@ class _Machine:
         for audience, url in addresses.urls.items():
             name = audience if audience in (BANK, BROKER) else "agent"
             try:
+                if self.local and name in self.local.listeners and self._role(name) == "standby":
+                    self._answering.add(name)
+                    yield Finding(name, "ok", f"It stands by at {url}.")
+                    continue
                 if self._ask(audience, routes.HEALTH).cluster != addresses.cluster:
                     raise Unavailable(f"What answers at {url} belongs to another cluster.")
             except Unavailable as error:
@@ -163,6 +169,12 @@ class _Machine:
             else:
                 self._answering.add(name)
                 yield Finding(name, "ok", f"It answers at {url}.")
+
+    def _role(self, service: str) -> str:
+        """Of this home's own process. Any other call would go on to a head that answers."""
+        assert self.local
+        with readiness.inquiry(self._home, self.local) as inquiry:
+            return inquiry.role(service, _ANSWER_S)
 
     def _revival(self, service: str) -> str:
         if not self.local or (self.local.joined and service != "agent"):
@@ -201,17 +213,14 @@ class _Machine:
             self._answering.add("redis")
             yield Finding("redis", "ok", f"{redis_server.without_secrets(self.local.redis_url)} {durable}")
         elif "redis" in self._pids:
-            # A socket's path is limited to 107 bytes, so it is reached through the open home.
-            folder = os.open(self._home.path, os.O_PATH)
             try:
-                redis_server.check(f"unix:///proc/self/fd/{folder}/{settings.REDIS_SOCKET}")
+                with redis_server.own_url(self._home) as url:
+                    redis_server.check(url)
             except Unavailable:
                 yield Finding("redis", "fail", "It runs, but does not answer.", self._revival("redis"))
             else:
                 self._answering.add("redis")
                 yield Finding("redis", "ok", f"It {durable}")
-            finally:
-                os.close(folder)
         elif self._pids:
             yield Finding("redis", "fail", "It is not running.", self._revival("redis"))
         elif program := redis_server.find():

@@ -51,12 +51,12 @@ class Inquiry:
         up = (host for host in self.hosts() if host.state != "down")
         return next((host for host in up if host.name == self._local.host), None)
 
-    def role(self, service: str) -> Literal["up", "standby"]:
+    def role(self, service: str, timeout_s: float = _LOOPBACK_ANSWER_S) -> Literal["up", "standby"]:
         """Of this home's own process, whichever one leads."""
         audience = self._local.audience(service)
         try:
             self._transport.run(
-                self._session.call_at(self._local.url(service), audience, routes.HEALTH, _LOOPBACK_ANSWER_S)
+                self._session.call_at(self._local.url(service), audience, routes.HEALTH, timeout_s)
             )
         except Unavailable as error:
             if error.code != heads.STANDBY:
