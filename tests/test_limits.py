@@ -213,6 +213,16 @@ def test_stalled_log_readers_hold_up_nobody(small, dial, alice):
     assert reply_on(readers[0]).body == bytes(size)
 
 
+def test_followed_log_breaks_off_once_its_readers_key_is_revoked(small, dial, alice):
+    job = alice.submit(["sh", "-c", "while :; do echo more; sleep 0.05; done"])
+    reply = http.client.HTTPResponse(dial("broker", f"GET /v1/jobs/{job.id}/logs?follow=true", alice))
+    reply.begin()
+    assert reply.read(5) == b"more\n"
+    small.client().revoke(alice.account)
+    with pytest.raises(http.client.IncompleteRead):
+        reply.read()
+
+
 def test_what_is_not_http_is_refused_and_not_logged(small, dial):
     log = small.home / "run/bank.log"
     before = log.read_text()

@@ -2,11 +2,15 @@
 
 import asyncio
 
+import msgspec
 import pytest
 
+from tycoon.session import Pause, Response, Session
 from tycoon_core import routes
+from tycoon_core.errors import TooMany
 from tycoon_core.service import connections, turns
 from tycoon_core.service.connections import Connection, Pool
+from tycoon_core.signing import Key
 
 MIB = 1 << 20
 
@@ -29,7 +33,6 @@ def clock(monkeypatch):
         loop.call_soon(*call)
 
     monkeypatch.setattr(turns, "perf_counter", clock)
-    monkeypatch.setattr(turns, "thread_time", clock)
     monkeypatch.setattr(connections, "monotonic", clock)
     monkeypatch.setattr(asyncio.BaseEventLoop, "call_later", call_later)
     return clock
@@ -87,6 +90,13 @@ def test_costly_route_takes_one_call_of_an_account_at_a_time_and_a_cancelled_cal
         assert (begun, calls[0].cancelled()) == (["alice", "bob", "alice"], True)
 
     asyncio.run(run())
+
+
+def test_library_repeats_a_call_that_was_one_too_many():
+    steps = Session("c", "ada", Key.generate(), {"bank": "http://127.0.0.1:1"}).call("bank", routes.OWNERS)
+    first = next(steps)
+    assert isinstance(steps.send(Response(429, msgspec.json.encode(TooMany("Wait.").problem()))), Pause)
+    assert steps.send(None).path == first.path
 
 
 def connect(pool, dropped, holder, label, size_bytes=0):

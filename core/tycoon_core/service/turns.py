@@ -1,6 +1,6 @@
 """Fair turns at a service's one thread, in place of a fixed rate of requests.
 
-Each account is charged the CPU time of its calls. Once it has had a few milliseconds without a break, its
+Each account is charged the time that its calls run. Once it has had a few milliseconds without a break, its
 next calls wait in a line of its own, and start a few at a time with everyone else's in between.
 """
 
@@ -10,7 +10,7 @@ import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Awaitable, Callable, Generator
 from itertools import islice
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import Any, TypeVar
 
 from tycoon_core import routes
@@ -34,6 +34,9 @@ _SMALL_REPLY_BYTES = 64 << 10
 _BYTE_S = 3e-9
 _IN_A_ROW = 16
 """Of calls whose handlers cost next to nothing beside their HTTP."""
+_ROUND = 2
+"""Of waiting calls, while others call too. Each of theirs takes some ten turns of the loop."""
+_PAGES_AT_ONCE = 4
 _AT_ONCE: dict[routes.Route[Any] | None, int] = {
     **dict.fromkeys((routes.AUDIT, routes.USAGE, routes.QUOTE_REQUEST, routes.RERUN), 1),
     **dict.fromkeys((routes.JOBS, routes.TASKS, routes.STATEMENT, routes.PRICES), 2),
@@ -49,6 +52,7 @@ class _Account:
         """When the breaks that it has earned would be over."""
         self.line: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
         self.has_round = False
+        self.pages = asyncio.Semaphore(_PAGES_AT_ONCE)
         self.places = {route: asyncio.Semaphore(most) for route, most in _AT_ONCE.items()}
 
     def is_due(self) -> bool:
@@ -94,6 +98,13 @@ class Turns:
         if size_bytes > _SMALL_REPLY_BYTES:
             account = self._accounts[name]
             account.rested_at = max(account.rested_at, perf_counter()) + size_bytes * _BYTE_S
+
+    async def fetch_page(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
+        """For output that is there already. What it costs is known only once it has come."""
+        async with (account := self._accounts[name]).pages:
+            if account.line or account.is_due():
+                await self.take_again(name)
+            return await fetch()
 
     async def take_again(self, name: str) -> None:
         """Between the parts of a long reply."""
@@ -145,7 +156,9 @@ class Turns:
 
     def _begin_round(self, account: _Account) -> None:
         account.in_a_row = 0
-        for woken in islice(account.line.values(), _IN_A_ROW):
+        for woken in islice(
+            account.line.values(), _ROUND if perf_counter() < self._alone_from else _IN_A_ROW
+        ):
             if not woken.done():
                 woken.set_result(None)
         asyncio.get_running_loop().call_soon(self._take_break, account)  # Behind the calls just woken.
@@ -160,14 +173,14 @@ class Turns:
         resume: Callable[[Any], Any] = steps.send
         answer = None
         while True:
-            began, used_s = perf_counter(), thread_time()
+            began = perf_counter()
             try:
                 awaited = resume(answer)
             except StopIteration as done:
                 result: T = done.value
                 return result
             finally:
-                account.rested_at = max(account.rested_at, began) + (thread_time() - used_s) * (1 + _BREAK)
+                account.rested_at = max(account.rested_at, began) + (perf_counter() - began) * (1 + _BREAK)
             try:
                 resume, answer = steps.send, (yield awaited)
             except BaseException as error:

@@ -82,8 +82,14 @@ class Api:
         handler: Callable[[Call, Any], Awaitable[R | AsyncIterator[R]]],
         roles: Sequence[Role],
     ) -> None:
+        gives_output = route is routes.OUTPUT or route is routes.LOGS
+
         async def answer(call: Call) -> web.StreamResponse:
-            result = await handler(call, await bodies.parse(route, call.http))
+            message = await bodies.parse(route, call.http)
+            if gives_output and call.caller.role != "broker" and not getattr(message, "wait_s", 0):
+                result = await self._turns.fetch_page(call.caller.name, partial(handler, call, message))
+            else:
+                result = await handler(call, message)
             if route.reply is bytes:
                 return await self._stream(call, result)
             response = _reply(call.http, result)
@@ -183,6 +189,7 @@ class Api:
         await response.prepare(call.http)
         try:
             async for chunk in chunks:
+                await self._check_key_holds(call.http)
                 bodies.connection_of(call.http).buffers(len(chunk))
                 self._turns.sent(call.caller.name, len(chunk))
                 await response.write(chunk)
@@ -192,6 +199,14 @@ class Api:
             if call.http.transport:
                 call.http.transport.close()
         return response
+
+    async def _check_key_holds(self, request: web.Request) -> None:
+        """A stream may outlast its token, but not the key."""
+        try:
+            await self._authenticate(self._token(request))
+        except Unauthenticated as refusal:
+            if refusal.code != "token_expired":
+                raise
 
     def _token(self, request: web.Request) -> str:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
