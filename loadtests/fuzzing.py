@@ -3,7 +3,7 @@
 python loadtests/fuzzing.py [--examples N] [--seed N] [TARGET...]      with Hypothesis
 python loadtests/fuzzing.py --atheris SECONDS [TARGET...]              guided by coverage; pip install atheris
 
-The targets are the parsers in tests/fuzz/parsers.py; `link`, which is a host's messages to the broker; and
+The targets are the parsers in tests/fuzz; `link`, which is a host's messages to the broker; and
 `openapi`, which is Schemathesis on a cluster that this starts, with a 25th of the examples for each route.
 All run under a cap on memory. The exit code is 1 if any of them failed.
 """
