@@ -26,7 +26,9 @@ SERVICES = {"broker": "broker", "bank": "bank", "host": "agent"}
 
 @pytest.fixture(scope="module")
 def small():
-    with running_cluster("--cpus", "1", prefix=["prlimit", f"--nofile={DESCRIPTORS}"]) as cluster:
+    with running_cluster(
+        "--cpus", "1", prefix=["prlimit", f"--nofile={DESCRIPTORS // 2}:{DESCRIPTORS}"]
+    ) as cluster:
         services = {each["name"]: each for each in cluster.json("status")["services"]}
         cluster.services = {name: services[process] for name, process in SERVICES.items()}
         for service in cluster.services.values():
@@ -193,6 +195,12 @@ def test_silent_and_idle_strangers_keep_nobody_out_and_displace_no_account(dial,
     assert alice.submit(["echo", "hi"]).wait().state == "succeeded"
 
 
+def test_agent_takes_all_the_descriptors_that_it_may_but_jobs_get_the_usual_limit(small, alice):
+    job = alice.submit(["sh", "-c", "ulimit -n"])
+    assert (job.wait().state, job.logs()) == ("succeeded", f"{DESCRIPTORS // 2}\n")
+    assert resource.prlimit(small.services["host"]["pid"], resource.RLIMIT_NOFILE) == (DESCRIPTORS,) * 2
+
+
 def test_stalled_log_readers_hold_up_nobody(small, dial, alice):
     size = 12 << 20
     job = alice.submit(["head", "-c", str(size), "/dev/zero"])
@@ -203,6 +211,16 @@ def test_stalled_log_readers_hold_up_nobody(small, dial, alice):
     assert (other.wait().state, other.logs()) == ("succeeded", "hello\n")
     readers[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
     assert reply_on(readers[0]).body == bytes(size)
+
+
+def test_followed_log_breaks_off_once_its_readers_key_is_revoked(small, dial, alice):
+    job = alice.submit(["sh", "-c", "while :; do echo more; sleep 0.05; done"])
+    reply = http.client.HTTPResponse(dial("broker", f"GET /v1/jobs/{job.id}/logs?follow=true", alice))
+    reply.begin()
+    assert reply.read(5) == b"more\n"
+    small.client().revoke(alice.account)
+    with pytest.raises(http.client.IncompleteRead):
+        reply.read()
 
 
 def test_what_is_not_http_is_refused_and_not_logged(small, dial):
