@@ -11,8 +11,10 @@ import argparse
 import asyncio
 import contextlib
 import getpass
+import itertools
 import multiprocessing
 import random
+import socket
 import statistics
 import sys
 import time
@@ -35,7 +37,7 @@ SEEN = f"""([least, most]) => {{
     return least < part && part < most && Date.now();
 }}"""
 WORK = {
-    "alice": ["train-unet", "ablation", "eval-sweep"],
+    "alice": ["train-unet", "ablation", "eval-sweep", "embed-corpus"],
     "bob": ["align-reads", "call-variants"],
     "carol": ["md-run", "docking"],
     "dave": ["finetune", "tokenize"],
@@ -55,12 +57,12 @@ def share_cards(host, message):
     return link.Condition(states)
 
 
-async def stand_in(http, session, name, labels, cards):
+async def stand_in(http, own_url, session, name, labels, cards):
     host = lab.Host(name, 32)
     host.now, url = time.time, session.urls[tokens.BROKER] + routes.LINK_PATH
     headers = session.authorization(tokens.BROKER)
-    async with http.ws_connect(url, headers=headers, protocols=[link.PROTOCOL]) as socket:
-        channel = Channel(socket, link.FromBroker)
+    async with http.ws_connect(url, headers=headers, protocols=[link.PROTOCOL]) as websocket:
+        channel = Channel(websocket, link.FromBroker)
 
         def report(seconds=0):
             if (condition := share_cards(host, reports := host.run(seconds))).cards:
@@ -81,19 +83,23 @@ async def stand_in(http, session, name, labels, cards):
                     report(1)
 
         offered = [CardOffer(f"{name}-{at}", at, "H100", 80 << 30) for at in range(cards)]
-        offer = link.Offer("once", "http://127.0.0.1:1", "none", 32, 256 << 30, labels, cards=offered)
+        offer = link.Offer("once", own_url, "none", 32, 256 << 30, labels, cards=offered)
         channel.send(link.Hello(offer, []))
         await asyncio.gather(channel.run(receive), keep_reporting())
 
 
 @contextlib.contextmanager
 def stand_ins(cluster, count, with_cards):
-    members = list(cycle.join(cluster, count))
+    members = list(itertools.islice(cycle.join(cluster, count + 2), count))  # It rounds the count.
+
+    deaf = socket.socket()  # Stand-ins have no routes, so their address is a port that refuses.
+    deaf.bind(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
 
     async def run():
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             await asyncio.gather(
-                *(stand_in(http, *member, 2 * (at < with_cards)) for at, member in enumerate(members))
+                *(stand_in(http, url, *member, 2 * (at < with_cards)) for at, member in enumerate(members))
             )
 
     process = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(run()))
@@ -107,6 +113,7 @@ def stand_ins(cluster, count, with_cards):
             for job in jobs:
                 admin.cancel(job.id, wait=False)
         process.kill()
+        deaf.close()
 
 
 def cores_of(pid, seconds=10):
@@ -165,14 +172,16 @@ def take_picture(cluster, chromium, path):
     admin.add_team("vision", members=["alice", "dave"], weight=2, min={"gpus": 2})
     admin.add_team("biology", members=["bob", "carol"], max={"cpus": 400})
 
+    names = {owner: itertools.cycle(each) for owner, each in WORK.items()}
+
     def submit(owner, host, **size):
-        name, bid = draw.choice(WORK[owner]), round(draw.uniform(20, 90))
+        name, bid = next(names[owner]), round(draw.uniform(20, 90))
         jobs.append(
             cluster.client(owner).submit(["true"], name=name, bid=bid, require=f"host={host}", **size)
         )
 
-    for at in range(5):
-        for owner in dict.fromkeys(["alice"] * (at < 4) + draw.sample(list(WORK)[1:], 2)):
+    for at in range(8):
+        for owner in dict.fromkeys(["alice"] * (at < 4) + draw.sample(list(WORK)[1:], 2 - at // 7)):
             submit(owner, f"node{at}", cpus=16, **{"gpu_mem": "30G"} if at < 3 else {})
     head, alice = (
         next(host.name for host in admin.hosts() if "kind" not in host.labels),
@@ -182,7 +191,7 @@ def take_picture(cluster, chromium, path):
     own = alice.submit(["sh", "-c", epochs], name="fit-baseline", require=f"host={head}", bid=10)
     cluster.client("bob").submit(BUSY, name="index-genome", require=f"host={head}", bid=20)
     alice.submit(["true"], name="make-figures", after=own)
-    page = chromium.new_page(viewport={"width": 1440, "height": 780})
+    page = chromium.new_page(viewport={"width": 1440, "height": 860})
     page.goto(f"{browser.link(cluster, 'alice')}&job={own.id}")
     page.select_option("#hosts-order", "price")
     for step in range(24):
@@ -207,7 +216,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--picture", metavar="FILE", help="save a picture of a small, busy cluster instead")
     options = parser.parse_args()
-    count, with_cards = (5, 3) if options.picture else (options.hosts, options.hosts // 4)
+    count, with_cards = (8, 3) if options.picture else (options.hosts, options.hosts // 4)
     with (
         running_cluster("--cpus", "1") as cluster,
         stand_ins(cluster, count, with_cards),

@@ -84,7 +84,7 @@ class Feed:
                 events.append(entry.shown or self._show_host(entry, entry.subject))
             elif (job := records.live.get(entry.subject)) and not job.finished:
                 events.append(Event("job", job=views.job_view(life, job, reader)))
-                if entry.waited_for is None and not job.attempts:
+                if entry.waited_for is None:
                     entry.waited_for = self._waits_for(job.id)
             else:
                 stored.append(entry.subject)
@@ -139,6 +139,7 @@ class Feed:
 
     def _waits_for(self, job_id: int) -> object:
         """Nothing happens to a waiting job when its reason or its pace changes, so they are looked at."""
-        job = self._life.records.live[job_id]
+        if not (job := self._life.records.live.get(job_id)) or job.finished or job.attempts:
+            return None
         rate = job.record.terms.bid.rate(self._life.bids.pace(job))
         return views.why_waiting(self._life, job)[0], f"{rate:.1e}"

@@ -35,14 +35,14 @@ class Entry:
 
 
 class News:
-    def __init__(self, on_entry: Callable[[], None], most_ended: int = MOST_ENDED) -> None:
+    def __init__(self, on_entry: Callable[[], None]) -> None:
         self.last = 0
         self.forgotten = 0
         """The number of the latest end that is no longer here."""
         self.entries: dict[Subject, Entry] = {}
         self.drifted: dict[Subject, None] = {}
         """Their figures have moved too little to be news yet."""
-        self._on_entry, self._most_ended = on_entry, most_ended
+        self._on_entry = on_entry
         self._log: list[Entry] = []
         self._ended: OrderedDict[Subject, None] = OrderedDict()
 
@@ -54,7 +54,7 @@ class News:
         self._ended.pop(subject, None)
         if has_ended:
             self._ended[subject] = None
-            if len(self._ended) > self._most_ended:
+            if len(self._ended) > MOST_ENDED:
                 self.forgotten = self.entries.pop(self._ended.popitem(last=False)[0]).number
         if len(self._log) > 2 * len(self.entries) + 64:
             self._log = list(self.after(0))

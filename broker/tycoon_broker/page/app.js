@@ -70,7 +70,7 @@ function onEvent(event) {
   apply(event);
   if (event.kind === "reset") {
     say("live", "Live");
-    readFinished().catch(() => stream.abort());
+    readFinished().catch(() => {}); // The page is of use without them.
   }
   drawSoon();
 }
@@ -116,6 +116,6 @@ byId("theme").onchange = ({ target }) => {
 };
 
 setInterval(drawSoon, TICK_MS);
-// If this fails, so does the stream, which says why.
-every(OVERVIEW_MS, async () => market.account && readOverview().catch(() => {}));
+// A quiet stream learns later than this that the token has expired or the broker is away.
+every(OVERVIEW_MS, async () => market.account && readOverview().catch((error) => stream?.abort(error)));
 watch();

@@ -7,7 +7,7 @@ import uPlot from "./uplot/uPlot.esm.js";
 
 const LAYERS = 12;
 const OWN_HUE = 220;
-const HUES = [162, 32, 285, 350, 190, 85, 12, 50, 315, 130];
+const HUES = [162, 34, 272, 352, 190, 85, 12, 50, 315, 130];
 const OTHERS = "#8d97a8";
 const hues = new Map();
 const steps = uPlot.paths.stepped({ align: 1 });
@@ -16,7 +16,7 @@ const steps = uPlot.paths.stepped({ align: 1 });
 function colour(owner, shade) {
   if (owner === market.account) return `hsl(${OWN_HUE} 85% ${[56, 70, 44][shade % 3]}%)`;
   if (!hues.has(owner)) hues.set(owner, HUES[hues.size % HUES.length]);
-  return `hsl(${hues.get(owner)} 56% ${[54, 68, 42][shade % 3]}%)`;
+  return `hsl(${hues.get(owner)} 58% ${[62, 75, 48][shade % 3]}%)`;
 }
 
 const axis = (options) => ({

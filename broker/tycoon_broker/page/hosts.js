@@ -44,7 +44,7 @@ function hostPanel(isLarge) {
     link.href = linkTo({ host: host.name });
     state.dataset.state = host.trouble ? "draining" : host.state;
     write(state, host.trouble ?? (host.state === "up" ? "" : host.state));
-    const memory = isLarge && `${size(host.mem_held_bytes)} of ${size(host.mem_bytes)} held`;
+    const memory = isLarge && host.mem_held_bytes && `${size(host.mem_held_bytes)} of ${size(host.mem_bytes)} held`;
     const cost = host.state !== "down" && (host.price ? `${number(host.price)}/core-h` : "free");
     write(price, list(count(host.cores, "core"), memory, cost));
     chart.update(past(host.name), host.cores);
@@ -72,17 +72,25 @@ export function hostView() {
     if (!name) return;
     try {
       const points = await get(`hosts/${encodeURIComponent(name)}/prices`, { since_s: spanS });
+      if (name !== place().get("host")) return;
       const peak = Math.max(0, ...points.map((point) => point.peak));
+      byId("prices").hidden = false;
       showPrices(points, spanS);
       write(byId("prices-note"), peak ? `Credits a core-hour, by minute. The peak was ${number(peak)}.` : "It was free all this time.");
     } catch (error) {
-      showPrices([], spanS);
+      byId("prices").hidden = true;
       write(byId("prices-note"), `No prices can be shown. ${error.detail ?? error.message}`);
     }
   });
   byId("prices-span").onchange = readPrices;
-  addEventListener("hashchange", readPrices);
+  let shownName = null;
   return () => {
+    if (shownName !== place().get("host")) {
+      shownName = place().get("host");
+      byId("prices").hidden = true;
+      write(byId("prices-note"), "…");
+      readPrices();
+    }
     const host = market.hosts.get(place().get("host"));
     byId("host-back").href = linkTo({ host: null });
     show(host ? [host] : []);

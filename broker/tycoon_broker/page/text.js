@@ -2,6 +2,7 @@
 
 const UNPRINTABLE = /[\p{Cc}\p{Zl}\p{Zp}\u200e\u200f\u202a-\u202e\u2066-\u2069]/gu;
 const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
 function spell(char) {
@@ -18,7 +19,7 @@ export function terminalText(text) {
   return lines.map((line) => (line.split("\r").findLast(Boolean) ?? "").split("\t").map(printable).join("\t")).join("\n");
 }
 
-export const number = (value) => (Math.abs(value) < 1000 ? short : whole).format(value);
+export const number = (value) => (value < 1 ? small : value < 1000 ? short : whole).format(value);
 export const count = (value, unit) => `${number(value)} ${unit}${number(value) === "1" ? "" : "s"}`;
 export const percent = (part) => `${Math.round(part * 100)}%`;
 export const size = (bytes) => (bytes < 2 ** 30 ? `${number(bytes / 2 ** 20)} MiB` : `${number(bytes / 2 ** 30)} GiB`);
