@@ -122,9 +122,9 @@ def test_a_job_that_does_not_read_holds_the_writer_back(ada):
 
 
 def test_input_and_a_waiting_upload_outlast_the_broker_and_the_agent(site, ada, tmp_path):
-    (tmp_path / "data").write_text("as at submit")
+    (tmp_path / "data").write_bytes(BYTES)
     job = ada.submit(["sha256sum"], stdin="pipe")
-    waiting = ada.submit(["cat", "data"], cwd=tmp_path, upload=True, after=job)
+    waiting = ada.submit(["sha256sum", "data"], cwd=tmp_path, upload=True, after=job)
     (tmp_path / "data").unlink()
     job.wait(until="started")
     with job.stdin() as pipe:
@@ -135,7 +135,7 @@ def test_input_and_a_waiting_upload_outlast_the_broker_and_the_agent(site, ada, 
         site.host.revive()
         pipe.write(BYTES[2 << 20 :])
     assert (job.wait().state, job.logs()[:64]) == ("succeeded", DIGEST)
-    assert (waiting.wait().state, waiting.logs()) == ("succeeded", "as at submit")
+    assert (waiting.wait().state, waiting.logs()[:64]) == ("succeeded", DIGEST)
 
 
 def test_a_cut_off_input_fails_the_job_that_reads_on_and_no_other(ada):

@@ -16,9 +16,9 @@ from weakref import WeakValueDictionary
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
 from tycoon_core import routes
-from tycoon_core.errors import InvalidInput
+from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.files import make_private_folder
-from tycoon_core.messages.inputs import UPLOAD_FOLDER
+from tycoon_core.messages.inputs import UPLOAD_FOLDER, UploadQuery
 from tycoon_core.messages.link import Terms
 from tycoon_core.tokens import BROKER
 
@@ -27,7 +27,6 @@ _NAME = "[0-9]+-[0-9a-f]+"
 _NOTE = re.compile(rf"{NOTES}/({_NAME})\.v1")
 """Format 1 is the name of the Unix user. The file is written again whenever a task starts."""
 _OUTAGE_S = 600
-_FETCH_S = 300
 _REMOVAL_S = 600
 _REMOVE = 'test -O "$0" && ! test -L "$0" || exit 0; chmod -R u+rwX "$0"; rm -rf --one-file-system "$0"'
 
@@ -56,17 +55,20 @@ class Uploads:
             (self._folder / note_path(terms)).write_text(unix_user)
             if archive.exists() or os.path.isdir(str(terms.cwd)):
                 return
-            upload = await self._transport.run(
-                self._session.call(
-                    BROKER, routes.UPLOAD, patience_s=_OUTAGE_S, timeout_s=_FETCH_S, id=terms.id
-                )
-            )
             draft = archive.with_suffix(".part")
             try:
-                await asyncio.to_thread(draft.write_bytes, upload.archive)
+                with open(draft, "wb") as file:
+                    while file.tell() < terms.upload_bytes:
+                        await asyncio.to_thread(file.write, await self._piece(terms.id, file.tell()))
                 draft.rename(archive)
             finally:
                 draft.unlink(missing_ok=True)
+
+    async def _piece(self, job_id: int, offset: int) -> bytes:
+        call = self._session.call(BROKER, routes.UPLOAD, UploadQuery(offset), patience_s=_OUTAGE_S, id=job_id)
+        if not (piece := (await self._transport.run(call)).archive):
+            raise NotFound("The broker has only a part of it.")
+        return piece
 
     def drop_archive(self, terms: Terms) -> None:
         with contextlib.suppress(OSError, InvalidInput):

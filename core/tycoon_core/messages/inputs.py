@@ -47,7 +47,11 @@ class Intake(msgspec.Struct):
     closed: bool = False
 
 
+class UploadQuery(Request):
+    offset: Annotated[int, msgspec.Meta(ge=0, le=MAX_ARCHIVE_BYTES)] = 0
+
+
 class Upload(msgspec.Struct):
-    """A gzipped tar file of folders, plain files and symbolic links."""
+    """A piece of a gzipped tar file. It is small, since a thousand hosts may each ask for one at once."""
 
     archive: bytes
