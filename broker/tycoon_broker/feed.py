@@ -15,12 +15,11 @@ from tycoon_core.messages.events import Event, EventPage, Watch
 from tycoon_core.service.tasks import Changes, Supervisor
 
 _PAGE = 100
-_TICK_S = 1
-_LINGER_TICKS = 60
+_TICK_S = 0.25
+_LINGER_TICKS = 240
 """For a reader between two calls."""
-_DRIFT_TICKS = 2
-_DRIFTS_A_TICK = 1000
-_WAITING_A_TICK = 50
+_DRIFTS_A_TICK = 125
+_WAITING_A_TICK = 25
 
 
 class Place(NamedTuple):
@@ -122,13 +121,11 @@ class Feed:
 
     async def _keep(self, news: News) -> None:
         """Pass on what changes slowly, at a pace that does not grow with the cluster, until nobody reads."""
-        ticks, unchecked = 0, list[Subject]()
+        unchecked: list[Subject] = []
         while self._unread_ticks < _LINGER_TICKS:
             await asyncio.sleep(_TICK_S)
             self._unread_ticks = 0 if self._waiting else self._unread_ticks + 1
-            if (ticks := ticks + 1) >= max(_DRIFT_TICKS, len(news.drifted) / _DRIFTS_A_TICK):
-                ticks = 0
-                news.note_drift()
+            news.note_drift(_DRIFTS_A_TICK)
             unchecked = unchecked or [each.subject for each in news.entries.values() if each.waited_for]
             for subject in unchecked[-_WAITING_A_TICK:]:
                 told = (entry := news.entries.get(subject)) and entry.waited_for

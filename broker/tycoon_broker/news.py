@@ -40,7 +40,7 @@ class News:
         self.forgotten = 0
         """The number of the latest end that is no longer here."""
         self.entries: dict[Subject, Entry] = {}
-        self.drifted: dict[Subject, None] = {}
+        self.drifted: OrderedDict[Subject, None] = OrderedDict()
         """Their figures have moved too little to be news yet."""
         self._on_entry = on_entry
         self._log: list[Entry] = []
@@ -72,10 +72,10 @@ class News:
         elif old != new:
             self.drifted[job] = self.drifted[host] = None
 
-    def note_drift(self) -> None:
-        drifted, self.drifted = self.drifted, {}
-        for subject in drifted:
-            self.note_again(subject)
+    def note_drift(self, most: int) -> None:
+        """Those that have waited longest, and few, since real news would have to queue behind them."""
+        for _ in range(min(most, len(self.drifted))):
+            self.note_again(self.drifted.popitem(last=False)[0])
 
     def after(self, number: int) -> Iterator[Entry]:
         log, entries = self._log, self.entries

@@ -87,7 +87,7 @@ def test_a_reader_that_lags_still_ends_up_knowing_how_everything_stands(lab, rea
             case 4:
                 reader.read(pages=1)
         lab.run(seconds=60)
-    lab.records.news.note_drift()
+    lab.records.news.note_drift(1000)
     reader.read()
     for job in lab.jobs.values():
         if told := reader.jobs.get(job.id):
@@ -107,7 +107,7 @@ def test_reports_that_change_no_share_are_not_news_at_once(lab, reader):
     reader.read()
     lab.run(seconds=60)
     assert reader.read() == []
-    lab.records.news.note_drift()
+    lab.records.news.note_drift(1000)
     assert len(reader.read()) == 3
     assert reader.jobs[first.id].spent > 0
 

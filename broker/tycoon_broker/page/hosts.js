@@ -45,7 +45,7 @@ function hostPanel(isLarge) {
     state.dataset.state = host.trouble ? "draining" : host.state;
     write(state, host.trouble ?? (host.state === "up" ? "" : host.state));
     const memory = isLarge && host.mem_held_bytes && `${size(host.mem_held_bytes)} of ${size(host.mem_bytes)} held`;
-    const cost = host.state !== "down" && (host.price ? `${number(host.price)}/core-h` : "free");
+    const cost = host.state !== "down" && (host.price ? `${number(host.price)}/core-h` : "no charge");
     write(price, list(count(host.cores, "core"), memory, cost));
     chart.update(past(host.name), host.cores);
     showCards(host.cards.map((card) => ({ host, card })));
