@@ -8,7 +8,7 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import Conflict, Forbidden, NotFound
 from tycoon_core.messages.accounts import PEOPLE
-from tycoon_core.messages.inputs import Input, Intake, Upload
+from tycoon_core.messages.inputs import Input, Intake, Upload, UploadQuery
 from tycoon_core.service.web import Api, Call
 
 
@@ -37,10 +37,10 @@ class InputRoutes:
             piece = msgspec.structs.replace(piece, wait_s=0)  # One call waits once.
         return await self._send(name, job.id, piece) if (name := host()) else Intake(closed=job.finished)
 
-    async def _upload(self, call: Call, _: None) -> Upload:
+    async def _upload(self, call: Call, query: UploadQuery) -> Upload:
         job = self._records.live.get(call.job_id)
         if job is None or call.caller.name not in map(tokens.host_principal, job.hosts):
             raise Forbidden(f"Only a host that has been given job {call.job_id} may fetch its folder.")
-        if (archive := await self._records.upload(job.id)) is None:
+        if not job.record.terms.upload_bytes:
             raise NotFound(f"Job {job.id} has no uploaded folder.", code="no_upload")
-        return Upload(archive)
+        return Upload(await self._records.upload(job.id, query.offset))

@@ -32,6 +32,7 @@ ENDED = "ended:*"
 """Finished jobs, and below those that can be run again, each with the running time at which it ended."""
 RERUNNABLE = "rerunnable"
 _PAGE = 1000
+_PIECE_BYTES = 256 << 10
 _encode = msgspec.msgpack.encode
 _decode_job = msgspec.msgpack.Decoder(JobRecord).decode
 _decode_attempt = msgspec.msgpack.Decoder(Attempt).decode
@@ -172,9 +173,8 @@ class Records:
         """It is kept while the job can run or be run again, and only in Redis."""
         self.store.write("SET", f"upload:{job.id}", archive)
 
-    async def upload(self, job_id: int) -> bytes | None:
-        archive: bytes | None = await self.store.read("GET", f"upload:{job_id}")
-        return archive
+    async def upload(self, job_id: int, offset: int) -> bytes:
+        return bytes(await self.store.read("GETRANGE", f"upload:{job_id}", offset, offset + _PIECE_BYTES - 1))
 
     def drop_payload(self, job: LiveJob) -> None:
         if job.payload is not None:

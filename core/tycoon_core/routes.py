@@ -74,7 +74,9 @@ OUTLOOK = Route("GET /v1/jobs/{id}/outlook", "The market that a job faces", None
 OUTPUT = Route("GET /v1/jobs/{id}/output", "Read a job's output by pages", jobs.OutputQuery, jobs.OutputPage)
 LOGS = Route("GET /v1/jobs/{id}/logs", "Stream a job's output as plain bytes", jobs.LogsQuery, bytes)
 INPUT = Route("PUT /v1/jobs/{id}/input", "Write to a job's standard input", inputs.Input, inputs.Intake)
-UPLOAD = Route("GET /v1/jobs/{id}/upload", "Fetch a job's uploaded folder (its hosts)", None, inputs.Upload)
+UPLOAD = Route(
+    "GET /v1/jobs/{id}/upload", "Fetch a job's uploaded folder (its hosts)", inputs.UploadQuery, inputs.Upload
+)
 PREVIEW = Route(
     "GET /v1/jobs/{id}/preview", "What other bids would buy a job", events.PreviewQuery, list[events.Preview]
 )
