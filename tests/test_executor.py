@@ -153,6 +153,16 @@ def test_lost_worker_fails_its_call_with_the_reason_and_is_replaced(market, tmp_
         assert pool.submit(abs, -2).result() == 2
 
 
+def test_worker_that_is_cut_off_but_still_listed_is_replaced(market, monkeypatch):
+    monkeypatch.setattr("tycoon.futures.crew._VERDICT_S", 0)
+    monkeypatch.setattr("tycoon.futures.crew._LEAVING_S", 0.1)
+    with tycoon.Executor(1, client=market) as pool:
+        first = pool.job
+        assert pool.submit(os.execvp, "sleep", ["sleep", "1000"]).exception().code == "host_lost"
+        assert pool.submit(abs, -1).result() == 1
+    assert first.wait(30).state == "cancelled"
+
+
 def test_time_limit_fails_the_call(market):
     with tycoon.Executor(1, client=market, time=1) as pool:
         assert pool.submit(time.sleep, 100).exception().code == "timeout"
@@ -339,10 +349,9 @@ def test_laptop_uses_another_machine_and_notices_when_it_falls_silent():
             with tycoon.Executor(1) as pool:
                 print(pool.submit(subprocess.getoutput, "ip -brief address").result())
                 print(pool.submit(subprocess.getoutput, link).exception().code)
-                while subprocess.call(["tycoon", "jobs"], stdout=-3, stderr=-3):
-                    pass
-            """.replace('"tycoon"', repr(str(Path(sys.executable).with_name("tycoon")))),
+                print(pool.submit(abs, -1).result())
+            """,
         )
         output, errors = script.communicate()
         assert first.address in output, errors
-        assert output.endswith("host_lost\n"), errors
+        assert output.endswith("host_lost\n1\n"), errors

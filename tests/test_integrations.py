@@ -1,5 +1,6 @@
 """joblib, Dask and Snakemake give the answers that they give locally, and the account pays for the work."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -13,19 +14,18 @@ import tycoon
 from harness import BUSY, eventually, is_alive, kill
 
 
-@pytest.fixture
-def user(cluster):
-    """An account that has a rival for the core, since a host with cores to spare is free."""
-    cluster.client().submit(BUSY, bid=0.3).wait(until="started")
-    return cluster.user()
-
-
-def assert_billed(user, name):
-    jobs = {job.id for job in user.jobs() if job.name.startswith(name)}
+@contextlib.contextmanager
+def billed(cluster, user, name):
+    """The block's jobs of that name must come to the statement. Without a rival they would be free."""
+    rival = cluster.user().submit(BUSY, bid=1)
+    rival.wait(until="started")
+    yield
+    rival.cancel()
+    jobs = {job.id for job in user.jobs() if job.name == name and job.id > rival.id}
     eventually(lambda: any(line.job in jobs and line.credits < 0 for line in user.statement().lines), 30, 0.1)
 
 
-def test_grid_search_through_joblib(user):
+def test_grid_search_through_joblib(cluster):
     import joblib
     from sklearn.datasets import load_iris
     from sklearn.model_selection import GridSearchCV
@@ -38,14 +38,14 @@ def test_grid_search_through_joblib(user):
         grid.fit(*load_iris(return_X_y=True))
         return grid.best_params_, list(grid.cv_results_["mean_test_score"])
 
-    with joblib.parallel_config("tycoon", client=user) as config:
+    user = cluster.user()
+    with billed(cluster, user, "joblib"), joblib.parallel_config("tycoon", client=user) as config:
         remote = search()
         executor = config["backend"].executor
         places = joblib.Parallel()(joblib.delayed(os.getenv)("TYCOON_JOB_ID") for _ in range(50))
-    executor.shutdown()
+        executor.shutdown()
     assert remote == search()
     assert set(places) == {str(executor.job.id)}
-    assert_billed(user, "joblib")
 
 
 def test_joblib_loop_that_fails_stops_its_workers_and_the_next_one_runs(market):
@@ -69,7 +69,8 @@ def listening(pid):
     return [port.laddr for port in psutil.Process(pid).net_connections() if port.status == "LISTEN"]
 
 
-def test_dask_array_on_a_cluster_that_scales_and_adapts(user):
+@pytest.mark.usefixtures("cluster")
+def test_dask_array_on_a_cluster_that_scales_and_adapts(shared_cluster):
     import dask.array
     from distributed import Client
 
@@ -77,9 +78,12 @@ def test_dask_array_on_a_cluster_that_scales_and_adapts(user):
 
     numbers = dask.array.random.default_rng(1).integers(100, size=(400, 400), chunks=200)
     answer, before = (numbers @ numbers.T).sum(axis=0), set(listening(os.getpid()))
+    user = shared_cluster.user()
     with TycoonCluster(client=user) as cluster, Client(cluster) as client:
-        cluster.scale(1)
-        assert (answer.compute() == answer.compute(scheduler="sync")).all()
+        with billed(shared_cluster, user, "dask"):
+            cluster.scale(1)
+            remote = answer.compute()
+        assert (remote == answer.compute(scheduler="sync")).all()
         (job,) = cluster.jobs
         cluster.set_bid(77)
         pid = client.submit(os.getpid).result()
@@ -94,7 +98,6 @@ def test_dask_array_on_a_cluster_that_scales_and_adapts(user):
         eventually(lambda: not user.jobs(finished=0), 60)
         assert client.submit(abs, -3).result() == 3
     assert user.jobs(finished=0) == []
-    assert_billed(user, "dask")
 
 
 def test_dask_raises_when_no_worker_can_start(market):
@@ -155,15 +158,17 @@ def snakemake(folder, cluster, *words):
 
 
 def test_snakemake_workflow(cluster, market, tmp_path):
-    cluster.user().submit(BUSY, bid=0.3).wait(until="started")
-    for name, words in (("local", ()), ("remote", ("--executor", "tycoon", "--tycoon-urgency", "high"))):
-        run = snakemake(tmp_path / name, cluster, *words)
+    def total(folder, *words):
+        run = snakemake(tmp_path / folder, cluster, *words)
         output = run.communicate()[0]
         assert run.returncode == 0, output
-        assert (tmp_path / name / "total.txt").read_text() == "385\n"
+        return (tmp_path / folder / "total.txt").read_text()
+
+    with billed(cluster, market, "squares"):
+        remote = total("remote", "--executor", "tycoon", "--tycoon-urgency", "high")
+    assert remote == total("local") == "385\n"
     job = market.jobs()[-1]
     assert (job.name, job.urgency, job.mem_bytes, job.time_s) == ("squares", "high", 400_000_000, 300)
-    assert_billed(market, "squares")
 
 
 def test_snakemake_reports_failures_and_cancels_on_ctrl_c(cluster, market, tmp_path):

@@ -10,6 +10,7 @@ import os
 import socket
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 from urllib.parse import urlsplit
 
@@ -41,6 +42,8 @@ _NOT_FOR_WORKERS = frozenset(
         "idempotency_key",
         "deadline",
         "fade",
+        "stdin",
+        "pty",
     ]
 )
 
@@ -57,6 +60,14 @@ def worker_options(options: Options, name: str) -> Options:
 def worker_command(python: Word | None, module: str) -> list[Word]:
     # -P keeps a file in the job's folder from standing in for a module that the worker needs.
     return [python or sys.executable, "-P", "-m", module]
+
+
+def module_folders(options: Options) -> list[str]:
+    """Where this process finds modules. Those in an uploaded folder are given from there."""
+    folders = [Path(entry).absolute() for entry in sys.path if isinstance(entry, str)]
+    root = os.fsdecode(options.get("cwd") or ".")
+    copies = [folder.relative_to(root) for folder in folders if folder.is_relative_to(root)]
+    return list(map(str, copies + folders if options.get("upload") else folders))
 
 
 def with_briefing(options: Options, briefing: msgspec.Struct, env: Mapping[str, str] = {}) -> Options:

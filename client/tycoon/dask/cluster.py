@@ -25,6 +25,7 @@ from tycoon.workers import (
     MOST_BY_DEFAULT,
     check_count,
     describe_end,
+    module_folders,
     new_credentials,
     own_address,
     with_briefing,
@@ -163,7 +164,7 @@ class TycoonCluster(SpecCluster):  # type: ignore[misc]
         env = {
             "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(dask.config.config),
             "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "1"),  # A shuffle needs workers to hash alike.
-            "PYTHONPATH": os.pathsep.join(_own_folders()),
+            "PYTHONPATH": os.pathsep.join(_own_folders(self._options)),
         }
         return self._market.submit(self._command, **with_briefing(self._options, briefing, env))
 
@@ -221,9 +222,7 @@ def _is_over(info: JobInfo) -> bool:
     return info.finished or (info.state == "running" and info.reason == "host_unreachable")
 
 
-def _own_folders() -> list[str]:
-    """Where the caller finds modules that are not installed, such as those beside its script."""
-    folders = (os.path.abspath(entry) for entry in sys.path)
-    return [
-        folder for folder in folders if not folder.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
-    ]
+def _own_folders(options: Options) -> list[str]:
+    """For modules that are not installed. The workers' Python may be another, with a library of its own."""
+    libraries = tuple(f"{prefix}/lib" for prefix in (sys.prefix, sys.base_prefix))
+    return [folder for folder in module_folders(options) if not folder.startswith(libraries)]

@@ -4,9 +4,9 @@ A call is sent again only if it certainly did not start, so none runs twice.
 """
 
 import contextlib
+import math
 import os
 import socket
-import sys
 import threading
 import time
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from tycoon.futures.channel import BROKEN, VERSIONS, Briefing, Channel, Hello, R
 from tycoon.futures.errors import NoWorkers, WorkerLost
 from tycoon.futures.pickling import Parts, settle, unpack_error
 from tycoon.submission import Options, Word
-from tycoon.workers import describe_end, new_credentials, own_address, with_briefing
+from tycoon.workers import describe_end, module_folders, new_credentials, own_address, with_briefing
 from tycoon_core.errors import Conflict, InvalidInput, TycoonError
 from tycoon_core.messages.jobs import JobInfo
 
@@ -48,6 +48,8 @@ class Crew:
         self._channels: set[Channel] = set()
         self._departed: set[tuple[int, int]] = set()
         """The task and attempt of each worker that was ready for calls and has gone."""
+        self._last_departure = math.inf
+        self._path = module_folders(options)
         self._is_dismissed = False
         self._strangers = threading.Semaphore(_STRANGERS)
         address, credentials = plan.address or own_address(market), new_credentials()
@@ -74,9 +76,10 @@ class Crew:
             if self.present:  # Their calls are about to fail with a reason of their own.
                 return info
             raise NoWorkers(f"The workers' job {info.id} was cancelled.", code=info.reason or "cancelled")
-        if not (info.finished or (info.tasks.failed and self._departed)):
-            return info
         was_deserted = not self.present
+        is_long_deserted = was_deserted and time.monotonic() - self._last_departure > _LEAVING_S
+        if not (info.finished or is_long_deserted or (info.tasks.failed and self._departed)):
+            return info
         tasks = self.job.tasks()
         if any(task.state == "cancelled" for task in tasks):  # Just now. A rerun would undo that.
             return info
@@ -84,6 +87,8 @@ class Crew:
         if "failed" in proven:
             with contextlib.suppress(Conflict):
                 return self.job.rerun()
+        elif "running" in proven and is_long_deserted:  # The broker waits days for a silent host.
+            return None
         elif info.finished and was_deserted:
             if proven:
                 return None
@@ -146,8 +151,7 @@ class Crew:
 
     def _employ(self, channel: Channel, hello: Hello) -> None:
         worker = f"task {hello.task} of job {self.job.id} on {hello.host}"
-        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-        channel.send(Setup(path, self._plan.initializer))
+        channel.send(Setup(self._path, self._plan.initializer))
         if not isinstance(outcome := channel.receive(), bytes):
             failure = NoWorkers(f"The initializer raised {outcome[1]}", code="initializer_failed")
             failure.__cause__ = unpack_error(outcome, worker)
@@ -161,6 +165,7 @@ class Crew:
                 is_loss = isinstance(error, BROKEN)
                 self._backlog.fail(held, self._explain_loss(hello, worker, error) if is_loss else error)
         self._departed.add((hello.task, hello.attempt))
+        self._last_departure = time.monotonic()
 
     def _feed(self, channel: Channel, held: list[Call], worker: str) -> None:
         """`held` is kept to the calls that this worker owes an outcome."""

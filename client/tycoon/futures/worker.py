@@ -61,7 +61,7 @@ class _Worker:
         task, attempt = int(os.environ["TYCOON_TASK_ID"]), int(os.environ["TYCOON_ATTEMPT"])
         self._channel.send(Hello(task, attempt, socket.gethostname()))
         setup: Setup = self._channel.receive()
-        sys.path[:] = dict.fromkeys([*setup.path, *sys.path])
+        sys.path[:] = dict.fromkeys([*map(os.path.abspath, setup.path), *sys.path])
         outcomes: list[Outcome] = []
         if parts := setup.initializer:
             self._chores.put(lambda: outcomes.append(self._runner.initialize(parts)))
