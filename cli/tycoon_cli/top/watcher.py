@@ -28,6 +28,8 @@ _TIMEOUT_S = 4
 _LOG_BYTES = 16 << 10
 _MOST_DOUBLINGS = 50
 _MOST_WISHES = 20
+_MOST_PAGES = 1000
+"""A busy cluster may always have more."""
 
 
 class Watcher:
@@ -69,12 +71,11 @@ class Watcher:
         query, events = msgspec.structs.replace(self._query, wait_s=wait_s), list[Event]()
         if query.everyone != self.board.everyone:
             query = ChangesQuery(everyone=not query.everyone)
-        # A busy cluster may always have more, so the pages are counted too.
-        for _ in range(1000):
+        for _ in range(_MOST_PAGES):
             page = self._call(routes.CHANGES, query)
             events += page.events
             query = msgspec.structs.replace(query, cursor=page.cursor, wait_s=0)
-            if not page.more or events[0].kind != "reset":
+            if not (page.more and events and events[0].kind == "reset"):
                 break
         self._query = query
         with self.lock:
