@@ -3,50 +3,18 @@
 import json
 import logging
 import os
-import urllib.error
-import urllib.request
+import subprocess
+import sys
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from harness import eventually
+from monitoring import failing, figure_comes, figures, get, logged
 from tycoon.home import Home
-from tycoon_cli.cluster import processes, settings
+from tycoon_cli.cluster import processes
 from tycoon_core.service import logs
 
 SERVICES = ("bank", "broker", "agent")
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def get(cluster, service, path):
-    """Without a key."""
-    try:
-        reply = _direct.open(settings.require(Home(cluster.home)).url(service) + path, timeout=30)
-    except urllib.error.HTTPError as refusal:
-        reply = refusal
-    with reply:
-        return reply.status, reply.read().decode()
-
-
-def figures(cluster, service):
-    families = text_string_to_metric_families(get(cluster, service, "/metrics")[1])
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
-
-
-def figure_comes(cluster, service, value, *key):
-    eventually(lambda: figures(cluster, service).get(key) == value, every_s=0.25)
-
-
-def failing(cluster, service):
-    status, body = get(cluster, service, "/readyz")
-    failed = {name for name, passed in json.loads(body)["checks"].items() if not passed}
-    assert (status, json.loads(body)["ready"]) == ((503, False) if failed else (200, True))
-    return failed
-
-
-def logged(cluster, service, **wanted):
-    lines = map(json.loads, processes.log_path(Home(cluster.home), service).read_text().split("\n")[:-1])
-    return [line for line in lines if wanted.items() <= line.items()]
 
 
 def test_figures_follow_the_market_and_name_nobody(cluster):
@@ -117,3 +85,15 @@ def test_a_log_stays_bounded_and_keeps_its_latest_lines(tmp_path, monkeypatch):
     numbers = [int(json.loads(line)["message"]) for line in text.splitlines()]
     assert 100_000 < len(text) < 340_000
     assert numbers == list(range(numbers[0], 1000))
+
+
+def test_a_crash_is_one_line_whose_message_a_failed_start_shows(tmp_path):
+    (log := processes.log_path(Home(tmp_path), "bank")).parent.mkdir()
+    program = (
+        f"import pathlib, tycoon_core.service.logs as l; l.begin('bank', pathlib.Path({str(log)!r})); 1/0"
+    )
+    with open(log, "ab") as file:
+        assert subprocess.run([sys.executable, "-c", program], stderr=file, check=False).returncode == 1
+    assert json.loads(log.read_text())["exception"].startswith("Traceback")
+    refusal = processes.failure_to_start(Home(tmp_path), "bank")
+    assert refusal.detail == "The bank did not start: ZeroDivisionError: division by zero"
