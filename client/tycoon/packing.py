@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pathspec import GitIgnoreSpec
-
+from tycoon.ignoring import Rule, is_ignored, parse
 from tycoon_core.errors import InvalidInput, TooLarge
 from tycoon_core.messages.inputs import MAX_ARCHIVE_BYTES, MAX_FOLDER_BYTES, MAX_FOLDER_FILES
 from tycoon_core.units import format_size
@@ -20,8 +19,6 @@ from tycoon_core.units import format_size
 _IGNORE_FILES = (".gitignore", ".tycoonignore")
 _NAMED = 5
 _LEAVE_OUT = "List what the job does not need in .gitignore or .tycoonignore."
-_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
-"""Each with the folder that it holds for. The last that has a word on a path decides."""
 _Entry = tuple[str, os.stat_result]
 
 
@@ -39,36 +36,19 @@ def pack(folder: str) -> bytes:
         raise InvalidInput(f"Cannot upload {path!r}: {error.strerror or error}.", _LEAVE_OUT) from None
 
 
-def _read_rules(folder: Path, *files: str) -> _Rules:
-    lines = []
-    for path in (folder / name for name in files):
-        if path.is_file():
-            lines += os.fsdecode(path.read_bytes()).removeprefix("\ufeff").splitlines()
-    patterns = [pattern for line in lines for pattern in _patterns(line).patterns]
-    return ((os.path.join(folder, ""), GitIgnoreSpec(patterns)),) if patterns else ()
+def _read_rules(folder: Path, *files: str) -> list[Rule]:
+    texts = (os.fsdecode(path.read_bytes()) for name in files if (path := folder / name).is_file())
+    return [rule for text in texts for rule in parse(text, len(folder.parts))]
 
 
-def _patterns(line: str) -> GitIgnoreSpec:
-    try:
-        return GitIgnoreSpec.from_lines([line])
-    except ValueError:  # To git it is one that matches nothing.
-        return GitIgnoreSpec([])
-
-
-def _outer_rules(root: Path) -> _Rules:
-    """Those of the repository that the folder lies in, unless they leave out the folder itself."""
+def _outer_rules(root: Path) -> list[Rule]:
+    """Those of the repository that the folder lies in."""
     top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
     rules = _read_rules(top, ".git/info/exclude")
     for folder in reversed([each for each in root.parents if each.is_relative_to(top)]):
         rules += _read_rules(folder, *_IGNORE_FILES)
-    return () if _is_ignored(rules, f"{root}/") else rules
-
-
-def _is_ignored(rules: _Rules, path: str) -> bool:
-    for folder, spec in reversed(rules):
-        if (verdict := spec.check_file(path.removeprefix(folder)).include) is not None:
-            return verdict
-    return False
+    # Whoever uploads a folder that its repository ignores does not mean to send nothing.
+    return [] if is_ignored(rules, root.parts, is_folder=True) else rules
 
 
 def _walk(root: Path) -> Iterator[_Entry]:
@@ -79,7 +59,7 @@ def _walk(root: Path) -> Iterator[_Entry]:
         for name in sorted(set(os.listdir(folder)) - {".git"}):
             status = os.lstat(path := folder / name)
             kind = stat.S_IFMT(status.st_mode)
-            if _is_ignored(rules, f"{path}{'/' * (kind == stat.S_IFDIR)}"):
+            if is_ignored(rules, path.parts, kind == stat.S_IFDIR):
                 continue
             if kind == stat.S_IFDIR:
                 line.append((path, rules))

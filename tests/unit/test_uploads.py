@@ -3,8 +3,10 @@
 import getpass
 import io
 import os
+import random
 import secrets
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -41,6 +43,25 @@ def test_what_git_ignores_is_left_out_unless_tycoonignore_takes_it_back(tmp_path
     repository = fill(tmp_path / "repo", rules | {f"app/{name}": "" for name in sent + left})
     assert copy_of(repository / "app", tmp_path / "copy") == {*sent, ".tycoonignore", "sub/.gitignore"}
     assert copy_of(repository / "app/build", tmp_path / "ignored") == {"x"}
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is what it is compared with")
+def test_patterns_mean_what_they_mean_to_git(tmp_path):
+    patterns = r"*.log keep.log data data/ data/* data/** * */ /a.py **/sub data/**/x.log /* **/ ?.py [^a]*"
+    patterns += r" sub/data [z-a] [[:digit:]]* \#1 #1 a\* ** data/sub/**"
+    choices, chance = [*patterns.split(), "a.py  ", r"b\ "], random.Random(1)
+    names = ("a.py", "keep.log", "x.log", "#1", "1", "a*", "b ")
+    for case in range(60):
+        files = {f"{folder}/{name}": "" for folder in (".", "data", "data/sub", "sub/data") for name in names}
+        for name in (".gitignore", "data/.gitignore"):
+            files[name] = "\n".join(chance.choice(("", "!")) + each for each in chance.sample(choices, 3))
+        fill(tmp_path / str(case), files)
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-zo", "--exclude-per-directory=.gitignore"], cwd=tmp_path
+    )
+    with tarfile.open(fileobj=io.BytesIO(packing.pack(str(tmp_path)))) as tar:
+        assert {entry.name for entry in tar if entry.isfile()} == set(listed.decode().split("\0")[:-1])
 
 
 def test_modes_times_links_and_odd_names_are_kept(tmp_path):
