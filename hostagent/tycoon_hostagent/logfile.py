@@ -22,6 +22,8 @@ STDOUT, STDERR = 1, 2
 _HEADER = struct.Struct(">BI")
 _PAGE_BYTES = 1 << 20
 _SEGMENTS_IN_CAP = 8
+_END_BYTES = 2 * (FRAME_BYTES + _HEADER.size)
+_LIKE_A_HEADER = re.compile(rb"(?=[\x01\x02]\x00[\x00\x01]..)", re.DOTALL)
 _LEAST_CAP_BYTES = 1 << 20
 """Any frame must fit into a segment."""
 _NAME = re.compile(r"([0-9_]+\.[0-9]+\.v1)(\.tail)?")
@@ -105,7 +107,11 @@ def append(path: str, stream: int, data: bytes) -> None:
 
 
 def read_page(path: str, offset: int) -> Page:
-    """Whole frames from `offset` on, joined by stream; the next offset; and whether more is already there."""
+    """Whole frames from `offset` on, joined by stream; the next offset; and whether more is already there.
+
+    A negative offset stands for one near the end.
+    """
+    offset = _near_end(path) if offset < 0 else offset
     starts = _starts(path)  # Before reading, since a file is complete once another follows it.
     start = max(each for each in starts if each <= offset)
     following = min((each for each in starts if each > offset), default=None)
@@ -117,6 +123,23 @@ def read_page(path: str, offset: int) -> Page:
         "the host's --max-log.]\n"
     )
     return [(STDERR, notice.encode())], following, True
+
+
+def _near_end(path: str) -> int:
+    """Frames have no marks, so this is the first place in the last bytes from which they lead to the end."""
+    start = _starts(path)[-1]
+    with contextlib.suppress(FileNotFoundError), open(_file(path, start), "rb", buffering=0) as file:
+        for _ in range(3):  # A frame may be half written.
+            if (skipped := os.fstat(file.fileno()).st_size - _END_BYTES) <= 0:
+                break
+            data, frames = os.pread(file.fileno(), _END_BYTES, skipped), {_END_BYTES}
+            for at in reversed([found.start() for found in _LIKE_A_HEADER.finditer(data)]):
+                length = _HEADER.unpack_from(data, at)[1]
+                if length <= FRAME_BYTES and at + _HEADER.size + length in frames:
+                    frames.add(at)
+            if len(frames) > 1:
+                return start + skipped + min(frames)
+    return start
 
 
 def _read_frames(path: str, offset: int) -> Page:
