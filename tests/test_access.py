@@ -60,6 +60,8 @@ TABLE = [
     Row("broker", "GET /v1/overview", PEOPLE),
     Row("broker", "GET /v1/jobs/{id}/output", MANAGERS, "job"),
     Row("broker", "GET /v1/jobs/{id}/logs", MANAGERS, "job"),
+    Row("broker", "PUT /v1/jobs/{id}/input", OWNER, "job", {"patience_s": 3600}),
+    Row("broker", "GET /v1/jobs/{id}/upload", set(), "job"),
     Row("broker", "GET /v1/hosts", PEOPLE | HOST),
     Row("broker", "GET /v1/hosts/{name}", PEOPLE | HOST, "head"),
     Row("broker", "PATCH /v1/hosts/{name}", ADMIN, "head", {"labels": {"rack": "r1"}}),
@@ -76,6 +78,7 @@ TABLE = [
     Row("host", "GET /v1/jobs/{id}", PEOPLE, "job"),
     Row("host", "PUT /v1/jobs/{id}/bid", OWNER, "job", {"bid": 8}),
     Row("host", "GET /v1/jobs/{id}/output", BROKER, "job"),
+    Row("host", "PUT /v1/jobs/{id}/input", BROKER, "job", {"patience_s": 3600}),
     Row("host", "GET /v1/addresses", PEOPLE),
     Row("host", "GET /v1/hosts/{name}/prices", PEOPLE | BROKER, "head"),
     Row("host", "POST /v1/relink", BROKER, body={"heads": ""}),
@@ -123,7 +126,9 @@ def scene():
         revoked, host = cluster.user(admin=True, income=0), impostor.new_host(cluster, "liar")
         secrets = {"env": {"KEY": "secret-variable"}, "cwd": folder, "bid": 0}
         job = owner.submit(
-            ["sh", "-c", "echo secret-$0; exec sleep 600", "output", "secret-argument"], **secrets
+            ["sh", "-c", "echo secret-$0; exec sleep 600", "output", "secret-argument"],
+            stdin="pipe",
+            **secrets,
         )
         array = owner.submit(["false"], each_line=["secret-line"], **secrets)
         unlaunched = owner.submit(["/secret-argument/program"], **secrets)
@@ -201,7 +206,7 @@ def test_only_those_in_its_row_may_call_a_route_and_the_others_change_and_learn_
     for row in TABLE:
         for who in sorted(ANYONE - row.allowed):
             # A host holds no other host's key, and only an invitation's secret is a token for a redemption.
-            is_unknown = who in ("nobody", "revoked") or who == row.service == "host" or not row.allowed
+            is_unknown = who in ("nobody", "revoked") or who == row.service == "host" or row.allowed is NO_ONE
             reply = call(scene, row, who)
             assert reply.refusal[0] == (401 if is_unknown else 403), (who, row)
             assert not [word for word in PRIVATE + NEVER_SHOWN if word in reply.body], (who, row)

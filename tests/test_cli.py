@@ -38,7 +38,7 @@ def test_shell_line_as_one_word_suggests_sh(cluster):
 def test_streams_stay_apart_in_run_and_logs(cluster):
     command = ["--", "sh", "-c", r"printf 'out\377'; printf err >&2; cat"]
     for done in (
-        cluster.cli("run", *command, input=b"not passed on"),
+        cluster.cli("run", "--no-stdin", *command, input=b"not passed on"),
         cluster.cli("logs", "-f", str(submit(cluster, *command))),
     ):
         assert (done.stdout, done.stderr) == (b"out\xff", b"err")

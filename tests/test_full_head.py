@@ -9,6 +9,7 @@ import pytest
 
 import tycoon
 from harness import Cluster, eventually, is_alive
+from monitoring import failing
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,7 @@ def test_changes_are_refused_and_jobs_run_on(head, tmp_path):
             with pytest.raises(tycoon.Unavailable, match=r"disk is full\. Nothing was changed") as refusal:
                 change()
             assert refusal.value.code == "disk_full"
+        assert all("disk" in failing(head, service) for service in ("bank", "broker", "agent"))
         (tmp_path / "gate").write_text("written while it was full\n")
     assert (job.wait(60).exit_code, job.logs()) == (3, "written while it was full\n")
     assert once_possible(lambda: user.submit(["true"])).wait(60).exit_code == 0

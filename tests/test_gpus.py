@@ -7,6 +7,7 @@ import pytest
 
 import tycoon
 from harness import BUSY, eventually, running_cluster, watch_cores
+from monitoring import figures
 from standins.machine import gpu_machine
 from tycoon.home import Home
 from tycoon_cli.cluster import processes
@@ -47,6 +48,7 @@ def sharing(lab, *bids, **options):
 def test_shared_card_follows_bids_and_is_paid_for_and_a_killed_agent_leaves_nothing_frozen(lab):
     jobs = sharing(lab, 900, 2700)
     assert states(lab) == ["shared", "free"]
+    assert {("tycoon_gpu_busy_ratio", "0"), ("tycoon_gpu_off_sale", "1")} <= figures(lab, "agent").keys()
     time.sleep(1)
     assert lab.machine.shares(jobs, 5) == pytest.approx([0.25, 0.75], abs=0.03)
     assert [job.show().paid_gpus for job in jobs] == pytest.approx([0.25, 0.75], abs=0.01)

@@ -12,6 +12,7 @@ import pytest
 
 import tycoon
 from harness import eventually, is_alive, running_cluster
+from monitoring import failing, figure_comes, get, logged
 from sentinel import replica_set
 from tycoon_broker.rewriting import rewrite_files
 from tycoon_core.service.vault import Deposed, Vault
@@ -101,6 +102,9 @@ def test_standby_takes_over_from_a_killed_head_and_its_jobs_run_on(heads):
     first.cli("up")
     assert states(first) == {"standby"}
     assert b"stands by" in first.cli("doctor", check=False).stdout
+    assert (failing(first, "bank"), get(first, "bank", "/livez")[0]) == ({"leader"}, 200)
+    figure_comes(first, "broker", 0, "tycoon_check", "leader")
+    assert logged(second, "broker", event="takeover")
     assert (job.cancel().state, is_alive(pid)) == ("cancelled", False)
 
 

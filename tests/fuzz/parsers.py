@@ -1,6 +1,6 @@
 """Every parser's target."""
 
-from fuzz import messages, texts
+from fuzz import messages, texts, uploads
 from fuzz.targets import TARGETS
 
-__all__ = ["TARGETS", "messages", "texts"]
+__all__ = ["TARGETS", "messages", "texts", "uploads"]

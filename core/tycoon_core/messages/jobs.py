@@ -14,6 +14,7 @@ State = Literal["pending", "running", "succeeded", "failed", "cancelled"]
 Stream = Literal["stdout", "stderr"]
 STATES: tuple[State, ...] = get_args(State)
 FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+NEAR_END = -1
 WaitSeconds = Annotated[float, msgspec.Meta(ge=0, le=60)]
 
 
@@ -156,10 +157,11 @@ class OutputQuery(Request):
     """Pass the last page's `offset` and `cursor`. With `wait_s`, reply once there is more or the job ends.
 
     Without `task`, an array's tasks come in order; without `attempt`, each one's latest. With `follow`, every
-    attempt comes in turn, and a page never moves past one that may write more.
+    attempt comes in turn, and a page never moves past one that may write more. An `offset` of -1 skips to
+    about the last 128 KiB of the first attempt.
     """
 
-    offset: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
+    offset: Annotated[int, msgspec.Meta(ge=NEAR_END, le=1 << 62)] = 0
     wait_s: WaitSeconds = 0
     cursor: Annotated[str, msgspec.Meta(pattern=r"^([0-9]{1,9}\.[0-9]{1,5})?$")] = ""
     task: int | None = None
