@@ -5,6 +5,7 @@ import re
 from collections import deque
 from email.utils import formatdate
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 from urllib.parse import parse_qsl, unquote
 
 import aiohttp
@@ -24,6 +25,10 @@ class Api:
 
     def __init__(self, service, cluster, authenticate, *_, **__):
         self.authenticate, self.routes, self.accept = authenticate, [], None
+        self.monitor, self.authenticate_at = MagicMock(), {}
+
+    def add_page(self, *_, **__):
+        """Nobody opens the dashboard."""
 
     def add(self, route, handler, *_, **__):
         self.routes.append((route, handler))
