@@ -10,6 +10,7 @@ All run under a cap on memory. The exit code is 1 if any of them failed.
 
 import argparse
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -38,7 +39,7 @@ def with_hypothesis(name, examples, seed_number):
             print(f"{statuses.total():,} calls, by status: {dict(sorted(statuses.items()))}")
         else:
             run(TARGETS[name], damaged(TARGETS[name]), examples, seed_number)
-    except Exception:
+    except (Exception, BaseExceptionGroup):
         traceback.print_exc(limit=-3)
         return False
     return True
@@ -84,6 +85,7 @@ def main():
     parser.add_argument("--corpus", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a cluster is taken down.
     if args.corpus:
         be_atheris(*args.targets, args.atheris, args.corpus)
     from fuzz.parsers import TARGETS

@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from tycoon_broker import gangs
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages import link
@@ -81,11 +82,11 @@ class Vetting:
         """Raises InvalidInput for what no agent would say."""
         match message:
             case link.Reports():
-                _vet_reports(message.reports)
+                message.reports = self._sent_to(host, _vetted(message.reports))
                 message.price_micros = _within_range(message.price_micros)
             case link.Hello():
                 _check_offer(message.offer)
-                _vet_reports(message.reports)
+                message.reports = self._sent_to(host, _vetted(message.reports))
                 message.condition = self._vet_condition(host, message.condition)
             case link.Condition():
                 return self._vet_condition(host, message)
@@ -96,6 +97,16 @@ class Vetting:
             case link.FundsWanted():
                 _require(len(message.account + message.voucher) <= _MAX_WORD_CHARS, "too long a name")
         return message
+
+    def _sent_to(self, host: str, reports: list[link.Report]) -> list[link.Report]:
+        """Without those on ranks that it has only been asked about, which cannot have begun or ended."""
+        book, watched = self._life.books.hosts.get(host), self._life.watched
+
+        def is_only_probed(key: int) -> bool:
+            job = book and key in book.stakes and watched.get(book.stakes[key].job)
+            return bool(job and gangs.is_gathering(job))
+
+        return [report for report in reports if not is_only_probed(report.key)] if watched else reports
 
     def _vet_condition(self, host: str, condition: link.Condition) -> link.Condition:
         _require(len(condition.cards) <= RANGES["gpus"][1], "too many cards")
@@ -113,7 +124,7 @@ class Vetting:
         )
 
 
-def _vet_reports(reports: list[link.Report]) -> None:
+def _vetted(reports: list[link.Report]) -> list[link.Report]:
     for report in reports:
         status, bid = report.status, report.bid
         figures = list(filter(None, _FIGURES(status)))
@@ -123,6 +134,7 @@ def _vet_reports(reports: list[link.Report]) -> None:
         _require(0 <= bid.revision < _MAX_REVISION and 0 <= bid.rate_micros <= _MOST, "an impossible bid")
         if bid.goal:
             BidRequest(**msgspec.structs.asdict(bid.goal))  # Making one checks it.
+    return reports
 
 
 def _check_offer(offer: link.Offer) -> None:

@@ -9,7 +9,6 @@ from functools import partial
 import schemathesis
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
-from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
     content_type_conformance,
     response_schema_conformance,
@@ -21,7 +20,7 @@ from fuzz.damage import FAULTS, run, with_faults
 from test_rest import SERVICES, Rest
 from tycoon_core.routes import MSGPACK
 
-CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
+CHECKS = [status_code_conformance, content_type_conformance, response_schema_conformance]
 NO_UNIX_USER = "tycoon-no-such-user"
 schemathesis.serializer(MSGPACK)(lambda context, encoded: encoded)
 
@@ -67,7 +66,7 @@ def _sound_bodies(account, job_id):
 
 
 def probe(cluster, examples, seed_number=1):
-    """Raises at a reply that is a 5xx, or not as documented. Returns how often each status came back.
+    """Raises at a server's error, or a reply that is not as documented. Returns the count of each status.
 
     The caller's Unix user does not exist, and its name cannot be guessed, so no generated command ever runs.
     """
@@ -102,6 +101,8 @@ def probe(cluster, examples, seed_number=1):
         token = callers.get(case.path, caller).token(audience := rest.audiences[service])
         reply = case.call(rest.addresses.urls[audience], headers={"Authorization": f"Bearer {token}"})
         statuses[reply.status_code] += 1
+        # An earlier call may have drained the host.
+        assert reply.status_code < 500 or reply.json()["code"] == "no_host", case.as_curl_command()
         case.validate_response(reply, checks=CHECKS)
 
     for service in SERVICES:
