@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import msgspec
@@ -70,6 +70,8 @@ def inflict(lab, count, chance, longest_s):
         for kind, target, fault, *arguments in chance.sample(deck, count):
             lasts_s = min(longest_s, chance.choice([0.1, 0.5, 1, 2, 4, 4, longest_s]))
             planned.append(pool.submit(one, kind, target, fault, arguments, lasts_s, chance.uniform(0, 3)))
+        wait(planned, return_when=FIRST_EXCEPTION)
+        pool.shutdown(cancel_futures=True)
         for each in planned:
             each.result()
     return made

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from harness import Cluster, eventually, kill
+from harness import Cluster, eventually, is_alive, kill
 from network import machines
 from sentinel import replica_set
 from tycoon.home import Home
@@ -59,12 +59,15 @@ class Site:
             child.wait()
 
     def pid(self, home, service):
-        return processes.pid_of(Home(home.home), service)
+        with contextlib.suppress(AssertionError):
+            return eventually(lambda: processes.pid_of(Home(home.home), service), 30)
+        log = processes.log_path(Home(home.home), service)
+        raise AssertionError(f"{log} has ended by itself:\n{log.read_text()[-3000:]}")
 
     def start(self, home, service):
         argv = [*home.prefix, sys.executable, "-m", "tycoon_cli.cluster.launch", service, home.home]
         self._children.append(subprocess.Popen(argv, start_new_session=True))
-        eventually(lambda: self.pid(home, service), 60)
+        eventually(lambda: is_alive(self.pid(home, service)))
 
     def leader(self, service):
         """The head whose process serves, once one does."""

@@ -153,6 +153,20 @@ def test_replicas_rewrite_their_files_with_the_primary(replicas):
     eventually(all_have_rewritten, 30)
 
 
+def test_primary_that_has_been_replaced_is_neither_believed_nor_taken_for_a_loss(replicas):
+    async def ask_too_old(vault):
+        assert await vault.take_over(b"")
+        await vault.apply(0, 1, [2, "INCR", vault.key("count")])
+        await vault.client.set(vault.key("fence"), vault.me.fence(0))
+        vault._server = vault._server._replace(replicas=3)  # As if its replicas had left for another.
+        for attempt in (vault.ask("GET", vault.key("count")), vault.apply(1, 2, [])):
+            with pytest.raises(tycoon.Unavailable, match="failing over"):
+                await attempt
+        await vault.close()
+
+    asyncio.run(ask_too_old(Vault(replicas.url, "test", "replaced")))
+
+
 def test_write_is_not_acknowledged_until_enough_replicas_have_it_and_then_applies_once(replicas):
     async def write():
         strict = Vault(f"{replicas.url}?replicas=3", "test", "strict")

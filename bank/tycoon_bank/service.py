@@ -31,13 +31,12 @@ class BankConfig(NamedTuple):
     cluster: str
     key: signing.Key
     founders: list[Member]
-    is_new: bool
     entrance: Entrance
     bounds: Bounds
 
 
 async def serve(config: BankConfig, store: Store, listener: Listener, tasks: Supervisor) -> None:
-    stored_format = await store.open(journal.FORMAT, may_be_new=config.is_new)
+    stored_format = await store.open(journal.FORMAT)
     snapshot = await journal.read_snapshot(store, config.key.public)
     bank = Bank(config, store, snapshot, await read_invitations(store, config.key.public))
     if stored_format < journal.FORMAT:

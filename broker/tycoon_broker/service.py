@@ -37,7 +37,6 @@ class BrokerConfig(NamedTuple):
     cluster: str
     key: Key
     urls: dict[str, str]
-    is_new: bool
     bounds: Bounds
     ca: str | None = None
     host_timeout_s: float | None = None
@@ -47,7 +46,7 @@ async def serve(
     config: BrokerConfig, store: Store, listener: Listener, tasks: Supervisor, seat: Seat
 ) -> None:
     session = Session(config.cluster, tokens.BROKER_PRINCIPAL, config.key, config.urls, config.ca)
-    stored_format = await store.open(FORMAT, may_be_new=config.is_new)
+    stored_format = await store.open(FORMAT)
     tasks.start(store.run())
     if stored_format < FORMAT:
         await migration.upgrade(store)

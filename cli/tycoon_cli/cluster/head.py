@@ -43,9 +43,7 @@ def _bank(local: Settings) -> _Service:
         Member(local.audience("agent"), "host", local.key("agent").public),
     ]
     entrance = Entrance(local.cluster, local.public_urls(), local.authority if local.listen else None)
-    config = service.BankConfig(
-        local.cluster, local.key(BANK), founders, local.is_new, entrance, local.bounds
-    )
+    config = service.BankConfig(local.cluster, local.key(BANK), founders, entrance, local.bounds)
     return _Service(
         journal.FORMAT, lambda store, listener, tasks, _: service.serve(config, store, listener, tasks)
     )
@@ -58,7 +56,6 @@ def _broker(local: Settings) -> _Service:
         cluster=local.cluster,
         key=local.key(BROKER),
         urls=local.urls(),
-        is_new=local.is_new,
         bounds=local.bounds,
         ca=local.ca,
         host_timeout_s=local.host_timeout_s,
@@ -96,6 +93,7 @@ async def _serve_a_term(
 
     async def take_seat() -> None:
         await vault.open(service.format, may_be_new=local.is_new)
+        local.is_new = False  # From now on, an empty Redis means lost data.
         tasks.start(seat.listen())
         await seat.take()
 

@@ -143,7 +143,7 @@ class Seat:
 
     async def _check(self, channel: str) -> bool:
         if self._leads:
-            self._vault.check_leads(await self._vault.ask("GET", self._vault.key("fence")) or b"")
+            await self._vault.check_leads()
             self._forget_silent()
         [(_, subscribers)] = await self._vault.client.pubsub_numsub(channel)
         return bool(subscribers)

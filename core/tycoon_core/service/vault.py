@@ -5,13 +5,14 @@ it on. So a batch applies whole and once, and never after another process has ta
 """
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import redis.asyncio as redis
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.exceptions import MasterDownError, OutOfMemoryError, RedisError
 
 from tycoon_core import disks
 from tycoon_core.errors import Conflict, InvalidInput, Unavailable
@@ -21,6 +22,7 @@ Word = bytes | str | int | float
 RETRY_S = 0.05
 SEE_STATUS = "See `tycoon status`; `tycoon up` restarts what is down."
 _REPLICAS_MS = 2000
+_REPLACED = "Another process has taken over."
 # A repeat writes the fence again, since WAITAOF waits only for what its own connection has written.
 _COMMIT = """
 local fence = redis.call('GET', KEYS[1]) or ''
@@ -67,6 +69,7 @@ class Vault:
         self.away = asyncio.Event()
         self._prefix = f"{prefix(cluster)}{service}:"
         self._folder = folder
+        self._durable: tuple[int, int] | None = None
         # A bare connection: the client's pool and retries cost as much as the sync does.
         self._writing = self.client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         self._writing.socket_timeout = None  # It would start a task for each send.
@@ -74,7 +77,7 @@ class Vault:
     def key(self, name: str) -> str:
         return self._prefix + name
 
-    async def open(self, format_version: int, *, may_be_new: bool) -> int:
+    async def open(self, format_version: int, *, may_be_new: bool = False) -> int:
         """Wait for Redis and check it. Returns the stored format."""
         while True:
             try:
@@ -83,7 +86,7 @@ class Vault:
                     await self.client.set(self.key("format"), format_version, nx=True)
                 stored = int(await self.client.get(self.key("format")) or 0)
                 break
-            except (redis.ConnectionError, redis.TimeoutError):
+            except (redis.ConnectionError, redis.TimeoutError, MasterDownError):
                 await asyncio.sleep(RETRY_S)
         if not stored:
             raise Conflict(
@@ -104,11 +107,19 @@ class Vault:
         await self._server.close()
 
     async def ask(self, *words: Word) -> Any:
+        """Sentinel can point at a primary that has been replaced, so answers are checked for their age."""
         try:
-            return await self.client.execute_command(*words)  # type: ignore[no-untyped-call]
+            if not (self._server.sentinels and (durable := self._durable)):
+                return await self.client.execute_command(*words)  # type: ignore[no-untyped-call]
+            async with self.client.pipeline(transaction=False) as both:
+                both.get(self.key("fence"))
+                both.execute_command(*words)
+                fence, reply = await both.execute()
         except RedisError as error:
             self.check_room()
             raise Unavailable(f"Redis is not answering: {error}", SEE_STATUS) from None
+        await self._check_age(fence or b"", durable)
+        return reply
 
     def check_room(self) -> None:
         """Redis exits if it cannot write, so it is not asked to."""
@@ -125,21 +136,49 @@ class Vault:
     async def take_over(self, seen: bytes) -> bool:
         """Lead, unless the fence has moved on from `seen`. After Unavailable, the outcome is unknown."""
         self.me = self.me._replace(term=Leader.of(seen).term + 1)
-        return await self._pass_fence(seen, self.me.fence(0), ()) == self.me.fence(0)
+        if leads := await self._pass_fence(seen, self.me.fence(0), ()) == self.me.fence(0):
+            self._durable = self.me.term, 0
+        return leads
 
     async def apply(self, durable: int, reaches: int, batch: Sequence[Word]) -> None:
         """One try at the writes that follow the first `durable`. After Unavailable, try the same again."""
         self.check_room()
         found = await self._pass_fence(self.me.fence(durable), after := self.me.fence(reaches), batch)
         if found != after:
-            self.check_leads(found)
-            raise _rolled_back()
+            await self._writing.disconnect(nowait=True)
+            await self._check_age(found, (self.me.term, durable))
+            raise Deposed(_REPLACED)
+        self._durable = self.me.term, reaches
 
-    def check_leads(self, fence: bytes) -> None:
-        if (leader := Leader.of(fence)).term < self.me.term:
-            raise _rolled_back()
-        if leader != self.me:
-            raise Deposed("Another process has taken over.")
+    async def check_leads(self) -> None:
+        durable = self._durable
+        await self._check_age(fence := await self.ask("GET", self.key("fence")) or b"", durable or (0, 0))
+        if Leader.of(fence) != self.me:
+            raise Deposed(_REPLACED)
+
+    async def _check_age(self, fence: bytes, durable: tuple[int, int]) -> None:
+        """A server that lacks acknowledged writes has lost them only if the replicas follow it."""
+        if _age(fence) >= durable:
+            return
+        if self._server.sentinels and not await self._is_confirmed_behind(durable):
+            await self.client.connection_pool.disconnect(inuse_connections=False)
+            raise Unavailable("Redis is failing over.", "Try again shortly.")
+        raise Conflict(
+            "Redis has lost writes that it had acknowledged.",
+            "Bring back the data that has them, or run `tycoon up` to go on without.",
+            code="fenced",
+        )
+
+    async def _is_confirmed_behind(self, durable: tuple[int, int]) -> bool:
+        replicas = self._server.replicas
+        with contextlib.suppress(RedisError):
+            async with self.client.pipeline(transaction=False) as trial:
+                trial.set(self.key("trial"), "")
+                trial.get(self.key("fence"))
+                trial.waitaof(1, replicas, _REPLICAS_MS)
+                _, fence, (_, copies) = await trial.execute()
+            return bool(copies >= replicas and _age(fence or b"") < durable)
+        return False
 
     async def _pass_fence(self, before: bytes, after: bytes, batch: Sequence[Word]) -> bytes:
         connection, replicas = self._writing, self._server.replicas
@@ -167,9 +206,7 @@ class Vault:
         raise Unavailable(f"Redis is not taking writes ({trouble}).", SEE_STATUS)
 
 
-def _rolled_back() -> Conflict:
-    return Conflict(
-        "Redis has lost writes that it had acknowledged.",
-        "Bring back the data that has them, or run `tycoon up` to go on without.",
-        code="fenced",
-    )
+def _age(fence: bytes) -> tuple[int, int]:
+    """Later fences compare as greater."""
+    writes = fence.partition(b":")[2]
+    return Leader.of(fence).term, int(writes) if writes.isdigit() else 0
