@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 
 import pytest
+import redis
 
 import tycoon
 from harness import eventually, is_alive, running_cluster
@@ -151,6 +152,20 @@ def test_replicas_rewrite_their_files_with_the_primary(replicas):
     eventually(replicas.is_whole, 60)
     before = eventually(rewrites)
     eventually(all_have_rewritten, 30)
+
+
+def test_no_write_is_acknowledged_while_sentinel_promotes_a_replica_of_a_primary_that_is_up(heads, replicas):
+    first, _ = leader_first(heads)
+    eventually(replicas.is_whole, 60)
+    old = eventually(replicas.primary)
+
+    def fail_over():
+        with contextlib.suppress(redis.ResponseError):  # It has yet to see a replica that it could promote.
+            return replicas.sentinels[-1].ask("SENTINEL", "failover", "books")
+
+    with traffic(first.user(income=0, balance=5000), first.client().account):
+        eventually(fail_over, 60)
+        eventually(lambda: replicas.primary() not in (old, None), 60)
 
 
 def test_primary_that_has_been_replaced_is_neither_believed_nor_taken_for_a_loss(replicas):

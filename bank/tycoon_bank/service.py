@@ -12,6 +12,7 @@ from tycoon_bank.pruning import Pruner
 from tycoon_bank.team_routes import Teams
 from tycoon_core import permissions, routes, signing, tokens
 from tycoon_core.bounds import Bounds
+from tycoon_core.errors import Conflict
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
 from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
@@ -228,6 +229,9 @@ class Bank:
         try:
             self._ledger.settle(call.caller.name, claim, time.time())
             return self._journal.record("claim")
+        except Conflict:  # A leader that has been replaced would call its successor's vouchers closed.
+            await self._store.check_leads()
+            raise
         finally:
             # "Already paid" lets a host forget its claim, so that too is said only of what is on disk.
             await self._store.commit()

@@ -21,7 +21,7 @@ from tycoon.operations import Operations
 from tycoon.session import Session
 from tycoon.transport import Transport
 from tycoon_cli.cluster import probe, processes, readiness, redis_server, settings
-from tycoon_core import routes
+from tycoon_core import loopback, routes
 from tycoon_core.errors import TycoonError, Unavailable
 from tycoon_core.files import read_document
 from tycoon_core.messages.hosts import HostInfo
@@ -147,7 +147,8 @@ class _Machine:
 
     def _ask(self, audience: str, route: routes.Route[T], session: Session | None = None) -> T:
         session = session or self._session()
-        with contextlib.closing(Transport()) as transport:
+        ports = loopback.Ports(session.own_urls, self._home.path) if self.local else None
+        with contextlib.closing(Transport(ports)) as transport:
             return transport.run(session.call(audience, route, timeout_s=_ANSWER_S))
 
     def services(self) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from tycoon_core.service.store import Store
 from tycoon_hostagent.purse import Purse
 
 SEEDS = range(25)
-FOUND_FAULTS = (73, 109, 148, 186, 195, 445, 1353, 10844, 11205)
+FOUND_FAULTS = (73, 109, 148, 186, 195, 445, 1353, 6420, 10844, 11205)
 """Each once broke a rule. A change can shift what a seed does, so their faults are also stories."""
 
 

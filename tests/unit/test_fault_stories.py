@@ -8,13 +8,14 @@ import msgspec
 import pytest
 
 from faults.mishaps import TWO_YEARS_S
+from faults.network import url_of
 from faults.simulation import play
-from faults.world import CLUSTER, GIB, World
+from faults.world import CLUSTER, GIB, World, key_of
 from tycoon.async_transport import AsyncTransport
 from tycoon_broker.rents import GoingPrices
 from tycoon_core import routes, tokens
-from tycoon_core.errors import InsufficientFunds
-from tycoon_core.messages.settlement import VoucherRequest
+from tycoon_core.errors import InsufficientFunds, Problem, Unavailable, error_from
+from tycoon_core.messages.settlement import Claim, VoucherRequest
 
 CREDIT_A_SECOND = 3600
 
@@ -285,3 +286,26 @@ def test_restored_broker_does_not_take_a_strangers_report_for_its_own_attempt(se
 
     deafened = []
     story(test, cores=(1,))()
+
+
+def test_bank_that_has_been_replaced_does_not_call_a_voucher_closed():
+    async def test(world, users, mishaps):
+        await users.open_accounts([2400] * 3)
+        await asyncio.sleep(1)
+        old, host = world.leader("bank"), world.session("host:node1")
+        old.held, host.urls[tokens.BANK] = [], url_of(old.name)
+        await asyncio.sleep(5)
+        assert world.leader("bank") is not old
+        # It runs on, but what would tell it of its successor has yet to happen.
+        overdue, old.held = old.held, None
+        claim = key_of("host:node1").sign(Claim("0" * 32, {}, True))
+        with pytest.raises(Unavailable):
+            await AsyncTransport().run(first_try(host.call(tokens.BANK, routes.CLAIM, claim)))
+        old.held = overdue
+        world.loop.resume(old)
+
+    def first_try(steps):
+        answer = yield next(steps)
+        raise error_from(msgspec.json.decode(answer.body, type=Problem))
+
+    assert play(World(0, cores=(1,), host_timeout_s=5, has_standby=True), test).findings == []

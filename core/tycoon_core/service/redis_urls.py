@@ -8,6 +8,7 @@ from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 from redis.exceptions import ResponseError
 
 from tycoon_core.errors import InvalidInput
+from tycoon_core.service.sentinels import Sentinels
 
 REPLY_S = 10
 _CONNECTIONS = 16
@@ -28,11 +29,12 @@ class Server(NamedTuple):
 
     client: redis.Redis
     replicas: int = 0
-    sentinels: tuple[redis.Redis, ...] = ()
+    sentinels: Sentinels | None = None
 
     async def close(self) -> None:
-        for client in (self.client, *self.sentinels):
-            await client.aclose()
+        await self.client.aclose()
+        if self.sentinels:
+            await self.sentinels.close()
 
 
 class _WaitingSentinelPool(SentinelConnectionPool, redis.BlockingConnectionPool):  # type: ignore[misc]
@@ -80,7 +82,9 @@ def _through_sentinels(url: str) -> Server:
         socket_timeout=REPLY_S,
         **tls,
     )
-    return Server(redis.Redis.from_pool(pool), int(replicas), tuple(sentinel.sentinels))
+    return Server(
+        redis.Redis.from_pool(pool), int(replicas), Sentinels(tuple(sentinel.sentinels), unquote(name))
+    )
 
 
 async def check_durable(server: Server) -> None:

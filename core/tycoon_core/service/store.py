@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tycoon_core.errors import Conflict, Unavailable
+from tycoon_core.errors import Conflict, TycoonError, Unavailable
+from tycoon_core.heads import STANDBY
 from tycoon_core.service.tasks import Changes, Supervisor
 from tycoon_core.service.used_keys import UsedKeys
-from tycoon_core.service.vault import RETRY_S, SEE_STATUS, Vault, Word
+from tycoon_core.service.vault import RETRY_S, SEE_STATUS, Deposed, Vault, Word
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -74,6 +75,13 @@ class Store:
                 code="outcome_unknown",
             )
 
+    async def check_leads(self) -> None:
+        """Before a refusal that the caller will act on. It writes nothing, so it meets no fence otherwise."""
+        try:
+            await self._vault.check_leads()
+        except (Deposed, Conflict):
+            raise Unavailable("This process no longer leads.", "Try again.", code=STANDBY) from None
+
     async def once(self, key: str | None, digest: bytes, decide: Callable[[], T], kind: type[T]) -> T:
         """Run `decide` at most once for a key and commit; a repeat gets the first result again."""
         if stored := key is not None and await self._used.find(key):
@@ -87,7 +95,12 @@ class Store:
             result = msgspec.convert(first, kind)
         else:
             self.check_writable()
-            result = decide()
+            try:
+                result = decide()
+            except TycoonError:
+                if key is not None:  # A successor may have taken the same key.
+                    await self.check_leads()
+                raise
             if key is not None:
                 self._used.add(key, msgspec.msgpack.encode((digest, result)))
         await self.commit()

@@ -181,7 +181,7 @@ class Vault:
         return False
 
     async def _pass_fence(self, before: bytes, after: bytes, batch: Sequence[Word]) -> bytes:
-        connection, replicas = self._writing, self._server.replicas
+        connection, replicas, sentinels = self._writing, self._server.replicas, self._server.sentinels
         try:
             async with asyncio.timeout(redis_urls.REPLY_S):
                 if not connection.is_connected:  # Sending would connect too, but without asking Sentinel.
@@ -192,16 +192,19 @@ class Vault:
                     return found
                 await connection.send_command("WAITAOF", 1, replicas, _REPLICAS_MS)
                 local, copies = await connection.read_response()
-            if local and copies >= replicas:
+            if not local or copies < replicas:
+                trouble = f"{copies} of its replicas confirmed, and it takes {replicas}"
+            elif sentinels and await sentinels.vouch_for((connection.host, connection.port)):
                 return found
-            trouble = f"{copies} of its replicas confirmed, and it takes {replicas}"
+            else:
+                trouble = "a failover has begun, or most Sentinels are silent"
         except OutOfMemoryError:
             trouble = "it has reached its maxmemory"
         except (RedisError, TimeoutError) as error:
             if "WRONGTYPE" in str(error):
                 raise
             trouble = str(error).rstrip(".") or "timed out"
-        if self._server.sentinels:  # It may be a primary that has been replaced and does not know.
+        if sentinels:  # It may be a primary that has been replaced and does not know.
             await connection.disconnect(nowait=True)
         raise Unavailable(f"Redis is not taking writes ({trouble}).", SEE_STATUS)
 
