@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 
 import pytest
+import redis
 
 import tycoon
 from harness import eventually, is_alive, running_cluster
@@ -155,6 +156,34 @@ def test_replicas_rewrite_their_files_with_the_primary(replicas):
     eventually(replicas.is_whole, 60)
     before = eventually(rewrites)
     eventually(all_have_rewritten, 30)
+
+
+def test_no_write_is_acknowledged_while_sentinel_promotes_a_replica_of_a_primary_that_is_up(heads, replicas):
+    first, _ = leader_first(heads)
+    eventually(replicas.is_whole, 60)
+    old = eventually(replicas.primary)
+
+    def fail_over():
+        with contextlib.suppress(redis.ResponseError):  # It has yet to see a replica that it could promote.
+            return replicas.sentinels[-1].ask("SENTINEL", "failover", "books")
+
+    with traffic(first.user(income=0, balance=5000), first.client().account):
+        eventually(fail_over, 60)
+        eventually(lambda: replicas.primary() not in (old, None), 60)
+
+
+def test_primary_that_has_been_replaced_is_neither_believed_nor_taken_for_a_loss(replicas):
+    async def ask_too_old(vault):
+        assert await vault.take_over(b"")
+        await vault.apply(0, 1, [2, "INCR", vault.key("count")])
+        await vault.client.set(vault.key("fence"), vault.me.fence(0))
+        vault._server = vault._server._replace(replicas=3)  # As if its replicas had left for another.
+        for attempt in (vault.ask("GET", vault.key("count")), vault.apply(1, 2, [])):
+            with pytest.raises(tycoon.Unavailable, match="failing over"):
+                await attempt
+        await vault.close()
+
+    asyncio.run(ask_too_old(Vault(replicas.url, "test", "replaced")))
 
 
 def test_write_is_not_acknowledged_until_enough_replicas_have_it_and_then_applies_once(replicas):

@@ -13,6 +13,7 @@ from tycoon_bank.pruning import Pruner
 from tycoon_bank.team_routes import Teams
 from tycoon_core import permissions, routes, signing, tokens
 from tycoon_core.bounds import Bounds
+from tycoon_core.errors import Conflict
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
 from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
@@ -32,13 +33,12 @@ class BankConfig(NamedTuple):
     cluster: str
     key: signing.Key
     founders: list[Member]
-    is_new: bool
     entrance: Entrance
     bounds: Bounds
 
 
 async def serve(config: BankConfig, store: Store, listener: Listener, tasks: Supervisor) -> None:
-    stored_format = await store.open(journal.FORMAT, may_be_new=config.is_new)
+    stored_format = await store.open(journal.FORMAT)
     snapshot = await journal.read_snapshot(store, config.key.public)
     bank = Bank(config, store, snapshot, await read_invitations(store, config.key.public))
     if stored_format < journal.FORMAT:
@@ -232,6 +232,9 @@ class Bank:
         try:
             self._ledger.settle(call.caller.name, claim, time.time())
             return self._journal.record("claim")
+        except Conflict:  # A leader that has been replaced would call its successor's vouchers closed.
+            await self._store.check_leads()
+            raise
         finally:
             # "Already paid" lets a host forget its claim, so that too is said only of what is on disk.
             await self._store.commit()
