@@ -79,7 +79,7 @@ def test_keys_select_a_job_and_change_its_bid(cluster):
     user = cluster.user()
     first = user.submit(["sleep", "600"], bid=3)
     second = user.submit(
-        ["sh", "-c", r"printf 'old\n10%%\r99%% \033[2Jdone\n'; sleep 600"], bid=4, name=HOSTILE
+        ["sh", "-c", r"seq 300000; printf 'old\n10%%\r99%% \033[2Jdone\n'; sleep 600"], bid=4, name=HOSTILE
     )
     waiting = user.submit(["true"], after=[first.id])
     second.wait(until="started"), first.wait(until="started")
@@ -183,3 +183,22 @@ def test_a_name_stays_plain_text_in_every_command(cluster, market, say):
             assert json.dumps(HOSTILE) in as_json, words
     assert all(line.isprintable() for line in say("cancel", waiting.id, failed.id).split("\n"))
     assert "[red]" not in say("usage", "--by", "both", "--csv")
+
+
+def test_events_prints_a_line_for_each_change(cluster):
+    user = cluster.user()
+    job = user.submit(["sleep", "600"], bid=3, name="followed")
+    job.wait(until="started")
+    with terminal(cluster, TYCOON, "events", "--no-hosts", "--as", user.account) as pty:
+        for change, words in (
+            (job.show, b"3.00 credits/h"),
+            (lambda: job.set_bid(5), b"5.00"),
+            (job.cancel, b"cancelled"),
+        ):
+            change()
+            eventually(lambda words=words: words in pty.read())
+        pty.press("\x03")
+        assert pty.exit_code() == 130
+    lines = [line.partition("  ")[2] for line in pty.written.decode().splitlines()]
+    assert lines[0].startswith(f"Job {job.id} of {user.account} (followed): running on")
+    assert len(set(lines)) == len(lines)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from tycoon_core.messages.events import Event, Holder, Overview, Preview
 from tycoon_core.messages.hosts import HostInfo
-from tycoon_core.messages.jobs import JobInfo
+from tycoon_core.messages.jobs import NEAR_END, JobInfo
 
 View = Literal["jobs", "hosts", "teams"]
 VIEWS: tuple[View, ...] = get_args(View)
@@ -28,7 +28,7 @@ class Detail:
     previews: list[Preview] = field(default_factory=list)
     task: int | None = None
     attempt: int = 0
-    offset: int = 0
+    offset: int = NEAR_END
     log: bytes = b""
     log_note: str = ""
 

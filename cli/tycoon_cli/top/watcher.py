@@ -16,10 +16,9 @@ from tycoon_core import routes
 from tycoon_core.errors import Conflict, Forbidden, TycoonError
 from tycoon_core.market import Urgency
 from tycoon_core.messages.events import ChangesQuery, Event, PreviewQuery
-from tycoon_core.messages.jobs import JobInfo, OutputQuery, TasksQuery
+from tycoon_core.messages.jobs import NEAR_END, JobInfo, OutputQuery, TasksQuery
 from tycoon_core.money import MAX_CREDITS, MICROS, format_credits
 from tycoon_core.tokens import BROKER
-from tycoon_core.units import format_size
 
 T = TypeVar("T")
 _EVERY_S = 1
@@ -134,17 +133,14 @@ class Watcher:
             tasks = self._call(routes.TASKS, query, id=job.id)
             task, attempt = (tasks[0].task, tasks[0].attempt) if tasks else (detail.task, detail.attempt)
         if (task, attempt) != (detail.task, detail.attempt):
-            detail.task, detail.attempt, detail.offset, detail.log = task, attempt, 0, b""
-        until, more = time.monotonic() + _EVERY_S, bool(attempt)
-        while more and time.monotonic() < until and not self._has_moved.is_set():
+            detail.task, detail.attempt, detail.offset, detail.log = task, attempt, NEAR_END, b""
+        if attempt:
             page = self._call(
                 routes.OUTPUT, OutputQuery(detail.offset, task=task, attempt=attempt), id=job.id
             )
             detail.log = b"".join([detail.log, *(piece.data for piece in page.pieces)])[-_LOG_BYTES:]
-            detail.offset, more = page.offset, page.more
-        detail.log_note = f"Reading on, from {format_size(detail.offset)}." if more and detail.offset else ""
-        if more:
-            self._has_moved.set()
+            detail.offset = NEAR_END if page.more else page.offset  # It writes faster than anyone reads.
+        detail.log_note = ""
 
     def wish(self, job: JobInfo, change: int | Urgency) -> None:
         """Double the bid so many times, or bid an urgency. Keys during a call add up. Hold `lock`."""
