@@ -87,7 +87,7 @@ class Bank:
         api.add(routes.SET_OWNER, self._set_owner, ("admin",))
         self._admission.add_to(api)
         self.teams.add_to(api)
-        api.monitor.watch_store(self._store)
+        api.monitor.watch_store(self._store.check_writable)
         api.monitor.figures.append(lambda: figures(self._journal))
         return api
 

@@ -12,7 +12,7 @@ _UNFINISHED = ("pending", "running")
 
 
 def add_to(monitor: Monitor, life: Lifecycle, bank_answers: Callable[[], bool]) -> None:
-    monitor.watch_store(life.records.store)
+    monitor.watch_store(life.records.store.check_writable)
     monitor.checks.append(lambda: {"bank": bank_answers()})
     monitor.figures += [partial(_jobs, life), partial(_hosts, life)]
 

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
@@ -13,9 +12,6 @@ from tycoon_core.errors import Unavailable
 from tycoon_core.routes import JSON
 from tycoon_core.service import metrics
 from tycoon_core.service.metrics import Figure
-
-if TYPE_CHECKING:
-    from tycoon_core.service.store import Store
 
 Checks = dict[str, bool]
 _FRESH_S = 1
@@ -36,12 +32,12 @@ class Monitor:
         }
         self._page, self._made_at = b"", -math.inf
 
-    def watch_store(self, store: "Store") -> None:
+    def watch_store(self, check_writable: Callable[[], None]) -> None:
         """For a process that leads."""
         syncs = Figure(
             "store_sync_seconds", "Batches written to Redis's disk", metrics.syncs, kind="histogram"
         )
-        self.checks.append(lambda: head_checks(store.check_writable, leads=True))
+        self.checks.append(lambda: head_checks(check_writable, leads=True))
         self.figures.append(lambda: [syncs])
 
     def _checked(self) -> Checks:
