@@ -163,6 +163,14 @@ def test_worker_that_is_cut_off_but_still_listed_is_replaced(market, monkeypatch
     assert first.wait(30).state == "cancelled"
 
 
+def test_modules_are_found_in_an_uploaded_folder(market, tmp_path, monkeypatch):
+    (tmp_path / "shipped.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with tycoon.Executor(1, client=market, cwd=tmp_path, upload=True) as pool:
+        found, folder = pool.submit(lambda: (__import__("shipped").__file__, Path.cwd())).result()
+    assert Path(found).parent == folder != tmp_path
+
+
 def test_time_limit_fails_the_call(market):
     with tycoon.Executor(1, client=market, time=1) as pool:
         assert pool.submit(time.sleep, 100).exception().code == "timeout"
