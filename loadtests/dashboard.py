@@ -1,10 +1,10 @@
 """The dashboard in a real browser: how soon a bid moves the chart, and what a large cluster costs.
 
-    python loadtests/dashboard.py [--hosts 1000 --jobs 10000] [--rounds 20]
+    python loadtests/dashboard.py [--hosts 1000 --jobs 10000] [--report-s 1] [--rounds 20]
     python loadtests/dashboard.py --picture docs/dashboard.png
 
 Bids go to a real job on a real agent. The other hosts are stand-ins that speak the real protocol and report
-every second, as agents do. The viewer owns every job on them.
+every --report-s, as agents do each second. The viewer owns every job on them.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import socket
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import aiohttp
@@ -45,6 +46,24 @@ WORK = {
 }
 
 
+PAUSED = multiprocessing.RawValue("b")
+
+
+@contextlib.contextmanager
+def paused():
+    """The stand-ins' reports, which would only slow the setting up and the clearing away."""
+    PAUSED.value = True
+    try:
+        yield
+    finally:
+        PAUSED.value = False
+
+
+def at_once(call, items):
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(call, items))
+
+
 def share_cards(host, message):
     """Fills in the reports as a host with cards would, and returns their condition."""
     states, reports = [], {report.key: report.status for report in message.reports}
@@ -57,7 +76,7 @@ def share_cards(host, message):
     return link.Condition(states)
 
 
-async def stand_in(http, own_url, session, name, labels, cards):
+async def stand_in(http, own_url, every_s, session, name, labels, cards):
     host = lab.Host(name, 32)
     host.now, url = time.time, session.urls[tokens.BROKER] + routes.LINK_PATH
     headers = session.authorization(tokens.BROKER)
@@ -76,11 +95,11 @@ async def stand_in(http, own_url, session, name, labels, cards):
                 channel.send(host.end(min(host.stopping), "cancelled"))
 
         async def keep_reporting():
-            await asyncio.sleep(random.random())
+            await asyncio.sleep(random.random() * every_s)
             while True:
-                await asyncio.sleep(1)
-                if host.terms:
-                    report(1)
+                await asyncio.sleep(every_s)
+                if host.terms and not PAUSED.value:
+                    report(every_s)
 
         offered = [CardOffer(f"{name}-{at}", at, "H100", 80 << 30) for at in range(cards)]
         offer = link.Offer("once", own_url, "none", 32, 256 << 30, labels, cards=offered)
@@ -89,7 +108,7 @@ async def stand_in(http, own_url, session, name, labels, cards):
 
 
 @contextlib.contextmanager
-def stand_ins(cluster, count, with_cards):
+def stand_ins(cluster, count, with_cards, every_s=1):
     members = list(itertools.islice(cycle.join(cluster, count + 2), count))  # It rounds the count.
 
     deaf = socket.socket()  # Stand-ins have no routes, so their address is a port that refuses.
@@ -99,7 +118,10 @@ def stand_ins(cluster, count, with_cards):
     async def run():
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             await asyncio.gather(
-                *(stand_in(http, url, *member, 2 * (at < with_cards)) for at, member in enumerate(members))
+                *(
+                    stand_in(http, url, every_s, *member, 2 * (at < with_cards))
+                    for at, member in enumerate(members)
+                )
             )
 
     process = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(run()))
@@ -109,9 +131,9 @@ def stand_ins(cluster, count, with_cards):
         yield
     finally:
         admin = cluster.client()
-        while jobs := admin.jobs(everyone=True, finished=0):
-            for job in jobs:
-                admin.cancel(job.id, wait=False)
+        with paused():
+            while process.is_alive() and (jobs := admin.jobs(everyone=True, finished=0)):
+                at_once(lambda job: admin.cancel(job.id, wait=False), jobs)
         process.kill()
         deaf.close()
 
@@ -125,21 +147,24 @@ def cores_of(pid, seconds=10):
 def measure(cluster, chromium, options):
     viewer, rival, draw = cluster.user(income=1e6), cluster.user(income=1e6), random.Random(0)
     head = next(host.name for host in viewer.hosts() if "kind" not in host.labels)
-    for at in range(options.jobs):
-        viewer.submit(["true"], name=f"job-{at}", cpus=4, require="kind", bid=draw.uniform(10, 20))
+    with paused():
+        size = {"cpus": 4, "require": "kind", "bid": 15}
+        at_once(lambda at: viewer.submit(["true"], name=f"job-{at}", **size), range(options.jobs))
+    time.sleep(options.report_s * 2)
     job = viewer.submit(BUSY, require="!kind", bid=10)
     rival.submit(BUSY, require="!kind", bid=30).wait(until="started")
     broker, page = (
         cluster.service("broker")["pid"],
         chromium.new_page(viewport={"width": 1440, "height": 900}),
     )
+    page.set_default_timeout(120_000)
     print(f"broker, no page          {cores_of(broker):.3f} cores")
     address, start = browser.link(cluster, viewer.account), time.monotonic()
     page.goto(f"{address}&job={job.id}")
     page.locator("#hosts-list canvas").first.wait_for()
     print(f"first chart              {time.monotonic() - start:.2f} s")
     if options.jobs:
-        page.locator("#jobs-pages").get_by_text(f"of {options.jobs + 1:,}").wait_for(timeout=120_000)
+        page.locator("#jobs-pages").get_by_text(f"of {options.jobs + 1:,}").wait_for(timeout=300_000)
         print(f"every host and job       {time.monotonic() - start:.2f} s")
     tools = page.context.new_cdp_session(page)
     tools.send("Performance.enable")
@@ -213,13 +238,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--hosts", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=0)
+    parser.add_argument("--report-s", type=float, default=1)
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--picture", metavar="FILE", help="save a picture of a small, busy cluster instead")
     options = parser.parse_args()
     count, with_cards = (8, 3) if options.picture else (options.hosts, options.hosts // 4)
     with (
         running_cluster("--cpus", "1") as cluster,
-        stand_ins(cluster, count, with_cards),
+        stand_ins(cluster, count, with_cards, options.report_s),
         browser.chromium() as chromium,
     ):
         if options.picture:

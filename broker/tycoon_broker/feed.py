@@ -14,7 +14,7 @@ from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.events import Event, EventPage, Watch
 from tycoon_core.service.tasks import Changes, Supervisor
 
-_PAGE = 100
+_PAGE = 200
 _TICK_S = 0.25
 _LINGER_TICKS = 240
 """For a reader between two calls."""
