@@ -66,7 +66,7 @@ export function jobsView(redraw) {
     const standing = list(job.state, job.reason, job.bid.toPrecision(2));
     if (job.id !== shown.id) {
       showWhy([]);
-      showOutput(job.id);
+      showOutput(job);
       if (byId("jobs").contains(document.activeElement)) byId("job-title").focus();
     }
     if (job.id !== shown.id || standing !== shown.standing) {

@@ -6,6 +6,7 @@ import { size, terminalText } from "./text.js";
 
 const POLL_MS = 1000;
 const KEPT_CHARS = 100_000;
+const NEAR_END = -1;
 const AT_ONCE_BYTES = 16 << 20;
 
 /** Returns a function that begins on another job. */
@@ -19,7 +20,7 @@ export function followOutput() {
       log.text += (log.decoders[stream] ??= new TextDecoder()).decode(bytes, { stream: true });
       log.bytes += bytes.length;
     }
-    log.isCut ||= log.text.length > KEPT_CHARS;
+    log.isCut ||= log.text.length > KEPT_CHARS || (log.offset === NEAR_END && page.offset > KEPT_CHARS);
     log.isPartial ||= page.missing.length > 0;
     log.text = log.text.slice(-KEPT_CHARS);
     Object.assign(log, { offset: page.offset, cursor: page.cursor, isWhole: page.finished && !page.more });
@@ -57,8 +58,8 @@ export function followOutput() {
     box.focus();
     read();
   };
-  return (id) => {
-    reading = { id, offset: 0, cursor: "", text: "", bytes: 0, mostBytes: AT_ONCE_BYTES, decoders: {} };
+  return ({ id, tasks }) => {
+    reading = { id, offset: tasks ? 0 : NEAR_END, cursor: "", text: "", bytes: 0, mostBytes: AT_ONCE_BYTES, decoders: {} };
     box.textContent = note.textContent = "";
     more.hidden = true;
     read();
