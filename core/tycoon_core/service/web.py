@@ -206,7 +206,8 @@ class Api:
         await response.prepare(call.http)
         try:
             async for chunk in chunks:
-                await self._check_key_holds(call.http)
+                if media != routes.EVENT_STREAM:  # That checks its token for each page, and says why it ends.
+                    await self._check_key_holds(call.http)
                 bodies.connection_of(call.http).buffers(len(chunk))
                 self._turns.sent(call.caller.name, len(chunk))
                 await response.write(chunk)
