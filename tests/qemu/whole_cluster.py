@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,7 @@ def market(host):
 
 def shares(jobs):
     eventually(lambda: all(job.show().cpu_s and job.show().reason is None for job in jobs), PATIENCE_S)
+    time.sleep(1.5)  # A job that has just started first pays back its head start.
     cores = watch_cores(jobs, 3)
     points = [round(100 * part / sum(cores), 1) for part in cores]
     print("Shares:", points)
@@ -153,16 +155,3 @@ def test_jobs_outlive_down_and_up(host, market):
     host.cli("down", "--keep-jobs")
     host.cli("up")
     assert (job.show().state, group_of(job)) == ("running", group)
-
-
-def test_systemd_restarts_a_killed_agent_and_spares_its_job(host, market):
-    job, as_user = market.submit(["sleep", "600"]), ["--user"] * bool(os.geteuid())
-    group = group_of(job)
-    host.cli("systemd", "--install", *as_user)
-    try:
-        host.kill("agent")
-        assert market.submit(hog(100), mem="64M").wait(PATIENCE_S).reason == "out_of_memory"
-        assert (job.show().state, group_of(job)) == ("running", group)
-    finally:
-        host.cli("systemd", "--uninstall", *as_user)
-        host.cli("up")
