@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tycoon
-from harness import eventually, family, is_alive, kill, running_cluster
+from harness import TYCOON, eventually, family, is_alive, kill, running_cluster
 from tycoon_hostagent import procfs
 from tycoon_hostagent.state import HostState, JobState, StateFile
 
@@ -210,3 +210,13 @@ def test_after_a_reboot_jobs_are_lost_or_retried_and_no_stranger_is_touched(smal
     assert market.submit(["echo", "later"], require="host=small").wait(30).exit_code == 0
     eventually(lambda: os.listdir(small.folder / "logs") == [f"{running.id}.1.v1"])
     assert running.logs() == "before\n"
+
+
+def test_run_fails_if_its_reader_has_missed_output(head, market):
+    argv = [TYCOON, "run", "-n", "--", "head", "-c", str(8 * MIB), "/dev/zero"]
+    with subprocess.Popen(argv, env=head.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.peek(1)
+        eventually(lambda: not market.jobs(finished=0), 60)
+        output, notes = run.communicate()
+    assert (len(output) < 8 * MIB, run.returncode) == (True, 125)
+    assert b"part of its output was dropped" in notes

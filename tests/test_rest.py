@@ -226,7 +226,7 @@ def test_bad_numbers_are_refused_and_change_nothing(rest, market, alice, job, me
 def test_bad_queries_are_refused(rest, alice, job):
     queries = [f"jobs/{job.id}?wait_s", f"jobs/{job.id}/output?offset", "jobs?limit", "jobs?finished"]
     queries += ["quote?cpus", "quote?bid", "quote?time_s", "jobs?misspelt"]
-    for value in ("-1", "nan", "inf", "1e300", "9" * 30, "", "%ff"):
+    for value in ("-2", "nan", "inf", "1e300", "9" * 30, "", "%ff"):
         for query in queries:
             assert rest(alice, "broker", f"GET /v1/{query}={value}").refusal == (400, "invalid_input"), query
         statement = f"GET /v1/accounts/{alice.account}/statement?limit={value}"

@@ -1,5 +1,7 @@
 """Scripts written for Slurm, run as real jobs."""
 
+import pytest
+
 SWEEP = """#!/bin/bash
 #SBATCH -J sweep --array=3-5   # three tasks
 #SBATCH --partition=short
@@ -34,3 +36,25 @@ def test_retry_adds_to_the_file_of_the_attempt_before(market, tmp_path):
 def test_output_folder_that_is_missing_is_a_launch_failure_that_names_it(market, tmp_path):
     ended = market.submit(["true"], cwd=tmp_path, output="missing/%j.out").wait(60)
     assert (ended.reason, f"{tmp_path}/missing/{ended.id}.out" in ended.detail) == ("launch_failed", True)
+
+
+@pytest.mark.parametrize(
+    ("line", "runs"),
+    [
+        ("exec srun -n1 -N 1 --exclusive -c 2 --mem=1G --export=ALL touch ran", True),
+        ("timeout 60 srun --ntasks 1 --mpi=none -- touch ran", True),
+        ("srun -n 2 touch ran", False),
+        ("srun --bcast=/x -n1 touch ran", False),
+    ],
+)
+def test_srun_does_its_work_or_fails_the_job(market, tmp_path, line, runs):
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH -J step\n{line}\ntrue\n")
+    job = market.submit(script=tmp_path / "job.sh", cwd=tmp_path)
+    assert (job.wait(60).state == "succeeded", (tmp_path / "ran").exists()) == (runs, runs)
+    assert ("cannot honour" in job.logs()) != runs
+
+
+def test_chain_of_dependencies_is_typed_as_for_sbatch(cluster, market):
+    first = cluster.cli("submit", "--parsable", "-J", "first", "--", "false").stdout.decode().strip()
+    second = cluster.cli("submit", f"--dependency=afternotok:{first}", "--", "true").stdout
+    assert (market.wait(int(second), 60).state, market.show(int(first)).name) == ("succeeded", "first")

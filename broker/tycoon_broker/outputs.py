@@ -104,7 +104,7 @@ class Outputs:
             whose = f"job {job.id}" if task is None else f"task {task} of job {job.id}"
             detail = f"The log of {whose}, attempt {attempt.number}, has been removed from {host}."
             if query.task == task and not (query.follow and job.may_repeat):
-                hint = "A host keeps logs as long as its `tycoon up --keep-records` says."
+                hint = "A host keeps logs as long as its `tycoon up --keep-records` says. No backup has them."
                 raise NotFound(detail, hint, code="log_removed")
             page.pieces = [Output("stderr", f"[tycoon: {detail}]\n".encode())]  # Others may be left to read.
         return page

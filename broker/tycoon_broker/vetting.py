@@ -143,7 +143,8 @@ def _check_offer(offer: link.Offer) -> None:
     _require(0 < offer.cores <= _MAX_CORES and 0 < offer.mem_bytes <= 1 << 50, "an impossible size")
     _require(len(offer.cards) <= RANGES["gpus"][1], "too many cards")
     _require(len({card.uuid for card in offer.cards}) == len(offer.cards), "a card twice")
-    _require(all(0 < card.mem_bytes <= 1 << 50 for card in offer.cards), "a card of an impossible size")
+    # A card that was lost before the agent started has no known size.
+    _require(all(0 <= card.mem_bytes <= 1 << 50 for card in offer.cards), "a card of an impossible size")
     words = [offer.epoch, offer.driver, *(word for card in offer.cards for word in (card.uuid, card.name))]
     _require(all(len(word) <= _MAX_WORD_CHARS for word in words), "too long a name")
     check_labels(offer.labels)

@@ -9,11 +9,15 @@ from tycoon_core.messages.jobs import Output
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
-def relay(pieces: Iterable[Output]) -> None:
+def relay(pieces: Iterable[Output]) -> bool:
+    """Returns whether they were whole."""
+    is_whole = True
     for piece in pieces:
+        is_whole &= not piece.is_gap
         descriptor, left = _DESCRIPTORS[piece.stream], memoryview(piece.data)
         while left:
             try:
                 left = left[os.write(descriptor, left) :]
             except BlockingIOError:  # Another program that shares the descriptor made it non-blocking.
                 select.select([], [descriptor], [])
+    return is_whole

@@ -67,7 +67,12 @@ def _copy_keys(keys: JobInput) -> None:
     with contextlib.suppress(OSError):
         while data := stdin.read():
             if _ESCAPE.search(last := last[-2:] + data):
-                os.kill(os.getpid(), signal.SIGTERM)
+                _cancel()
             with contextlib.suppress(BrokenPipeError, TycoonError):  # The escape must still be heard.
                 keys.write(data)
-    os.kill(os.getpid(), signal.SIGTERM)
+    _cancel()
+
+
+def _cancel() -> None:
+    """At the main thread itself, or it might sleep on in a long poll while another thread took the signal."""
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

@@ -59,12 +59,7 @@ _REFUSED = (
 """Without these the job would run when, where or as it should not."""
 _WITHOUT = "Remove it, or pass over all directives with --no-sbatch."
 _SHELLS = re.compile(rb"#!.*[/ ](ba|da|k|z|)sh\b")
-_CALLS_SRUN = re.compile(rb"^[^#\n]*\bsrun\b", re.MULTILINE)
-_SRUN = (
-    b"srun() { while :; do case $1 in "
-    b"-u|--unbuffered|-l|--label|--cpu[-_]bind=*|--kill-on-bad-exit*) shift;; "
-    b'-*) echo "srun cannot honour $1 here." >&2; return 2;; *) break;; esac; done; "$@"; }; '
-)
+_SRUN_OF_ALL_TASKS = re.compile(rb"^[ \t]*srun (?!.*(-n|--ntasks))", re.MULTILINE)
 
 
 def apply(script: bytes, given: Options) -> tuple[bytes, Options, bool]:
@@ -82,6 +77,7 @@ def apply(script: bytes, given: Options) -> tuple[bytes, Options, bool]:
             "SLURM_CPUS_ON_NODE": cpus,
             "SLURM_JOB_CPUS_PER_NODE": cpus,
             "SLURM_CPUS_PER_TASK": max(1, cpus // slurm.tasks),
+            "TYCOON_TASKS_PER_NODE": slurm.tasks,
             **_array_variables(needs.array),
         }
         env = {name: str(value) for name, value in named.items()}
@@ -90,6 +86,12 @@ def apply(script: bytes, given: Options) -> tuple[bytes, Options, bool]:
     for note in slurm.notes:
         warnings.warn(note, stacklevel=2)
     return script, options, slurm.is_for_slurm
+
+
+def _full_name(name: str) -> str:
+    """As in sbatch, a name may be cut short as long as it is the start of only one."""
+    longer = [each for each in (*_HONOURED, *_NOTED, *_REFUSED) if each.startswith(name)]
+    return _ALIASES.get(name) or (longer[0] if len(longer) == 1 else name)
 
 
 def _array_variables(array: str | None) -> dict[str, int]:
@@ -110,7 +112,7 @@ class _Script:
         self._given: dict[str, Directive] = {}
         self._values: dict[str, Any] = {}
         for directive in directives:
-            self._take(directive._replace(name=_ALIASES.get(directive.name, directive.name)))
+            self._take(directive._replace(name=_full_name(directive.name)))
         self.is_for_slurm = bool(directives) or b"SLURM_" in script
         self._nodes = self._values.get("nodes", len(self._values.get("nodelist", "x")))
         self.tasks = self._count_per_node()
@@ -203,7 +205,7 @@ class _Script:
         return {"inherit_env": "ALL" in map(str.upper, named), "env": env}
 
     def runnable(self, nodes: int) -> bytes:
-        """The script, with `srun` and SLURM_NTASKS for its shell alone. No line changes its number.
+        """The script, with SLURM_NTASKS for its shell alone. No line changes its number.
 
         Exported, that variable would make Lightning take the job for one that srun has started.
         """
@@ -215,13 +217,9 @@ class _Script:
         is_shell = not script.startswith(b"#!") or bool(_SHELLS.match(script))
         if b"SLURM_NTASKS" in script and is_shell:
             prelude += b"SLURM_NTASKS=%d SLURM_NTASKS_PER_NODE=%d; " % (self.tasks * nodes, self.tasks)
-        if _CALLS_SRUN.search(script) and is_shell:
-            if self.tasks > 1:
-                tasks = self._given.get("ntasks") or self._given["ntasks-per-node"]
-                hint = (
-                    "Ask for one task with --cpus-per-task, and let mpirun or torchrun start the processes."
-                )
-                raise tasks.fault("Tycoon's srun starts one task on each node, not several.", hint)
-            prelude += _SRUN
+        if self.tasks > 1 and is_shell and _SRUN_OF_ALL_TASKS.search(script):
+            tasks = self._given.get("ntasks") or self._given["ntasks-per-node"]
+            hint = "Ask for one task with --cpus-per-task, and let mpirun or torchrun start the processes."
+            raise tasks.fault("Tycoon's srun starts one task on each node, not several.", hint)
         at = script.find(b"\n") + 1 if script.startswith(b"#!") else 0
         return script[:at] + prelude + script[at:] if at or not script.startswith(b"#!") else script

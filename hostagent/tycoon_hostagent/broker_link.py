@@ -84,8 +84,11 @@ class BrokerLink:
             longest_pause_s, troubles, self._is_summoned = _LONGEST_PAUSE_S, list[str](), False
             for url in (urls := self._session.candidates(BROKER)):
                 try:
+                    began = time.monotonic()
                     await self._attend(url, handshake_s if len(urls) > 1 else _HANDSHAKE_S)
-                    pause_s, handshake_s, troubles = _FIRST_PAUSE_S, _PROMPT_HANDSHAKE_S, []
+                    handshake_s, troubles = _PROMPT_HANDSHAKE_S, []
+                    if time.monotonic() - began > _LONGEST_PAUSE_S:  # The broker may hang up on each Hello.
+                        pause_s = _FIRST_PAUSE_S
                     break
                 except aiohttp.WSServerHandshakeError as refusal:
                     troubles.append(await self._heed(url, refusal))

@@ -121,5 +121,8 @@ class HostRoutes:
                 runs, offset, more = await asyncio.to_thread(logfile.read_page, path, query.offset)
         except ValueError:
             raise InvalidInput("That offset did not come from a page of this job's output.") from None
-        pieces = [Output("stdout" if stream == logfile.STDOUT else "stderr", data) for stream, data in runs]
+        pieces = [
+            Output("stdout" if stream == logfile.STDOUT else "stderr", data, stream == logfile.GAP)
+            for stream, data in runs
+        ]
         return OutputPage(pieces, offset, more, finished and not more)

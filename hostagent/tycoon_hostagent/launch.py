@@ -15,7 +15,7 @@ from tycoon_hostagent.state import Outcome
 
 OLD_KEEPER = (
     "Until the jobs from before its upgrade have ended, this host cannot give a job standard input "
-    "(see --no-stdin), a terminal, an upload or output files."
+    "(see --no-stdin), a terminal, an upload, output files or srun."
 )
 
 
@@ -27,7 +27,8 @@ def marks(terms: Terms) -> dict[bytes, bytes]:
 
 def least_edition(terms: Terms, payload: Payload) -> int:
     """Of a keeper that can run the job."""
-    return int(bool(terms.feed or terms.upload_bytes or payload.stdin or payload.output or payload.error))
+    has_files = payload.output or payload.error or slurm_names.helpers(payload)
+    return int(bool(terms.feed or terms.upload_bytes or payload.stdin or has_files))
 
 
 def encode_program(
@@ -65,6 +66,7 @@ def encode_program(
             most_for_user=most_for_user,
             output_files=slurm_names.output_files(terms, payload, host, unix_user) if has_files else [],
             stdin=payload.stdin,
+            helpers=slurm_names.helpers(payload),
             archive=uploads.archive_path(terms) if terms.upload_bytes else "",
         )
     )

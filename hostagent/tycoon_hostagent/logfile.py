@@ -19,6 +19,8 @@ from tycoon_core.units import format_size
 
 FRAME_BYTES = 65536
 STDOUT, STDERR = 1, 2
+GAP = 0
+"""In a page, the stream of the notice that stands for dropped output."""
 _HEADER = struct.Struct(">BI")
 _PAGE_BYTES = 1 << 20
 _SEGMENTS_IN_CAP = 8
@@ -122,7 +124,7 @@ def read_page(path: str, offset: int) -> Page:
         f"\n[tycoon: {format_size(following - offset)} of this log was dropped here, to keep it under "
         "the host's --max-log.]\n"
     )
-    return [(STDERR, notice.encode())], following, True
+    return [(GAP, notice.encode())], following, True
 
 
 def _near_end(path: str) -> int:

@@ -1,5 +1,7 @@
 """An attempt as Slurm would name it: the variables that its scripts read, and the files for its output."""
 
+from importlib import resources
+
 from tycoon_core import file_patterns
 from tycoon_core.messages.link import Payload, Terms
 from tycoon_core.text import text_bytes
@@ -8,6 +10,13 @@ from tycoon_hostagent.keeper.protocol import OutputFile
 _TASK_DIGITS = 8
 _NO_TASK = 4294967294
 """What Slurm writes for %a outside an array."""
+
+
+def helpers(payload: Payload) -> dict[bytes, bytes]:
+    """The programs that its script needs on its PATH."""
+    if not (payload.slurm and b"srun" in (payload.script or b"")):
+        return {}
+    return {b"srun": resources.files("tycoon_hostagent").joinpath("srun.sh").read_bytes()}
 
 
 def _numbers(terms: Terms) -> tuple[int, int | None, int]:
@@ -28,6 +37,7 @@ def variables(terms: Terms, host: str) -> dict[bytes, bytes]:
         **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(hosts)),
         "SLURM_JOB_NAME": terms.name.replace("\0", ""),
         "SLURM_LOCALID": 0,
+        "SLURM_SUBMIT_DIR": terms.cwd if terms.upload_bytes else None,
         "SLURMD_NODENAME": host,
         "SLURM_ARRAY_JOB_ID": None if task is None else terms.id,
         "SLURM_ARRAY_TASK_ID": task,

@@ -9,19 +9,19 @@ import pytest
 
 from tycoon_hostagent import logfile
 from tycoon_hostagent.log_retention import LogRetention
-from tycoon_hostagent.logfile import FRAME_BYTES, STDERR, STDOUT
+from tycoon_hostagent.logfile import FRAME_BYTES, STDOUT
 
 MIB, DAY_S = 1 << 20, 86400
 
 
 def read_on(path, offset):
     """The output, the notices, and the next offset."""
-    streams, more = {STDOUT: b"", STDERR: b""}, True
+    streams, more = {STDOUT: b"", logfile.GAP: b""}, True
     while more:
         runs, offset, more = logfile.read_page(path, offset)
         for stream, data in runs:
             streams[stream] += data
-    return streams[STDOUT], streams[STDERR], offset
+    return streams[STDOUT], streams[logfile.GAP], offset
 
 
 def on_disk(folder):

@@ -65,6 +65,8 @@ def read_keys(path: Path, cluster: str) -> Keys:
 
 
 def _member(path: Path, name: str, most_bytes: int) -> bytes:
+    if not path.is_file():
+        raise InvalidInput(f"There is no file {path}.", "Name the one that `tycoon backup` wrote.")
     with open(path, "rb") as file, _as_damage(path), zipfile.ZipFile(file) as archive:
         if archive.getinfo(name).file_size > most_bytes:
             raise ValueError(f"its {name} is over {most_bytes >> 20:,} MiB")
@@ -110,7 +112,7 @@ async def check_vacant(server: redis_urls.Server, cluster: str) -> None:
         )
 
 
-async def fill(server: redis_urls.Server, cluster: str, keys: Keys) -> None:
+async def fill(server: redis_urls.Server, cluster: str, keys: Keys, skipped_ids: int) -> None:
     """The stamps come last, so no service opens a restore that was cut short, and another can replace it."""
     client, prefix, stamps = server.client, vault.prefix(cluster), _stamps(cluster)
     await check_vacant(server, cluster)
@@ -125,7 +127,7 @@ async def fill(server: redis_urls.Server, cluster: str, keys: Keys) -> None:
             await batch.execute()
     async with client.pipeline() as batch:
         # People still hold the ids of the jobs that came after the backup.
-        batch.incrby(f"{prefix}{BROKER}:last_id", SKIPPED_JOB_IDS)
+        batch.incrby(f"{prefix}{BROKER}:last_id", skipped_ids)
         for key in stamps:
             batch.restore(key, 0, keys[key])
         await batch.execute()

@@ -50,6 +50,7 @@ def _try_drivers() -> Verdict:
         "cpu",
         "cpuacct",
         "memory",
+        "pids",
     ):  # A driver that failed halfway may have made a group.
         with contextlib.suppress(Unsupported, OSError):
             (own_group(controller) / group).rmdir()

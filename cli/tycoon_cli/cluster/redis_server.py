@@ -157,14 +157,14 @@ def reached(home: Home, local: Settings) -> Iterator[str]:
             child = processes.start(home, "redis", command(home))
             stack.callback(child.wait)
             stack.callback(processes.stop, home, "redis")
-            while not _answers(url):
+            while not answers(url):
                 if child.poll() is not None:
                     raise processes.failure_to_start(home, "redis")
                 time.sleep(_START_POLL_S)
         yield url
 
 
-def _answers(url: str) -> bool:
+def answers(url: str) -> bool:
     with contextlib.suppress(Unavailable):
         return bool(ask(url, lambda server: server.client.ping()))
     return False

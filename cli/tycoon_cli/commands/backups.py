@@ -14,7 +14,7 @@ from tycoon_cli.cluster.backups import Contents
 from tycoon_cli.cluster.settings import Settings
 from tycoon_cli.cluster.wishes import Wishes
 from tycoon_cli.commands import cluster
-from tycoon_core.errors import Conflict, InvalidInput
+from tycoon_core.errors import Conflict, InvalidInput, TycoonError, Unavailable
 from tycoon_core.units import format_duration, format_size
 
 _ANOTHER_HOME = "Set TYCOON_HOME to another folder."
@@ -80,13 +80,21 @@ def restore(args: argparse.Namespace) -> None:
         if args.redis:
             redis_server.check(args.redis, is_new=True)
         with redis_server.replaced(home, local) as (url, aside):
-            redis_server.ask(url, lambda server: backups.fill(server, local.cluster, keys))
+            # An earlier restore here may have been of the same backup.
+            skipped = backups.SKIPPED_JOB_IDS * max(1, len(list(home.path.glob("redis-until-*"))))
+            redis_server.ask(url, lambda server: backups.fill(server, local.cluster, keys, skipped))
         _settle(home, contents, local)
     age = format_duration(max(0, time.time() - contents.made_at))
     print(f"Restored the cluster as it was {age} ago. What it did since is undone, revocations too.")
     if aside:
         display.note(f"The data that this home had is in {aside}.")
-    local = lifecycle.up(home, Wishes(port=args.port))
+    if known:
+        display.note("If it has a standby, run `tycoon up` there again.")
+    try:
+        local = lifecycle.up(home, Wishes(port=args.port))
+    except TycoonError as error:
+        hint = "The data is restored, so what is left is `tycoon up`, which takes --port."
+        raise Unavailable(error.detail, f"{error.hint} {hint}".strip(), code=error.code) from None
     with Client(home=home.path, account=local.admin) as client:
         if problems := client.audit().problems:
             raise Conflict(f"The restored books fail their audit: {problems[0]}", "Try an earlier backup.")

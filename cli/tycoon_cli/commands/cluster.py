@@ -269,6 +269,8 @@ def status(args: argparse.Namespace) -> int:
     home = Home()
     local, units = settings.require(home), systemd.installed(home)
     rows = services(home, local)
+    if local.redis_url and not redis_server.answers(local.redis_url):
+        rows[0]["state"] = "down"
     healthy = all(row["state"] != "down" for row in rows)
     if args.json:
         about = {

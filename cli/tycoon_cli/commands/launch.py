@@ -31,6 +31,9 @@ def submit_options(parser: argparse.ArgumentParser) -> None:
     add("--retries", type=arguments.whole("number of retries"), metavar="N", help="after a failure")
     add("--after", action="append", metavar="JOB", help="start once it succeeds; also any:JOB, failed:JOB")
     add("--env", type=_variable, action="append", metavar="K=V", help="set a variable; may be repeated")
+    add("--dependency", dest="after", type=_slurm_dependency, action="append", help=argparse.SUPPRESS)
+    add("--parsable", action="store_true", help=argparse.SUPPRESS)
+    add("--job-name", "-J", dest="name", help=argparse.SUPPRESS)
     add("--name", help="what everyone sees in `tycoon jobs`")
     add("--cwd", metavar="FOLDER", help="where to run (default: here)")
     add("--upload", action="store_true", default=None, help="run in a copy of that folder, sent to the host")
@@ -74,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
             display.note(f"To start it sooner: `tycoon bid {job.id} RATE|LEVEL`; see `tycoon why {job.id}`.")
         try:
             with _terminal(job) if args.pty else contextlib.nullcontext():
-                relay(job.output(follow=True))
+                is_whole = relay(job.output(follow=True))
             info = job.wait()
         except BrokenPipeError:
             job.cancel()
@@ -89,6 +92,11 @@ def run(args: argparse.Namespace) -> int:
         outcomes.note_state(info)
     if info.started_at:
         _note_upload(info, args)
+    if not is_whole and info.state == "succeeded":  # Whatever reads this output must not take it for whole.
+        raise TycoonError(
+            f"Job {job.id} succeeded, but part of its output was dropped before it could be passed on.",
+            "Write large results to a file, or have the host's --max-log raised.",
+        )
     return outcomes.exit_code(info)
 
 
@@ -148,6 +156,12 @@ def _is_script(path: str) -> bool:
             return file.read(4) != b"\x7fELF"
     except OSError:
         return not os.access(path, os.X_OK)
+
+
+def _slurm_dependency(text: str) -> str:
+    from tycoon import sbatch_values
+
+    return ",".join(sbatch_values.dependencies(text))
 
 
 def _variable(text: str) -> tuple[str, str]:

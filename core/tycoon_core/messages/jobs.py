@@ -169,9 +169,12 @@ class OutputQuery(Request):
     follow: bool = False
 
 
-class Output(msgspec.Struct):
+class Output(msgspec.Struct, omit_defaults=True):
+    """`is_gap`: the host has dropped output here, and `data` is its notice."""
+
     stream: Stream
     data: bytes
+    is_gap: bool = False
 
 
 class OutputPage(msgspec.Struct):

@@ -55,6 +55,7 @@ class Program(msgspec.Struct):
     expendable: bool = False
     most_for_user: int = 0
     output_files: list[OutputFile] = []
+    helpers: dict[bytes, bytes] = {}
     stdin: bytes | None = None
     archive: str = ""
 

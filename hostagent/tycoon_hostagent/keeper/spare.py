@@ -158,6 +158,9 @@ def _spawn(program: Program, script_folder: bytes) -> int:
     oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR) if program.expendable else None
     if program.script is not None:
         argv = _unpack_script(program.script, argv, script_folder, user)
+    if program.helpers:
+        folder = _unpack_helpers(program.helpers, script_folder)
+        program.env[b"PATH"] = folder + b":" + program.env.get(b"PATH", _DEFAULT_PATH)
     if program.stdin is not None:
         _make_stdin(os.memfd_create("stdin"))
         os.pwrite(0, program.stdin, 0)
@@ -280,6 +283,20 @@ def _unpack_script(script: bytes, argv: list[bytes], folder: bytes, user: pwd.st
     # The #! line is read here as the kernel would, because temporary folders are often mounted noexec.
     interpreter = script[2:].partition(b"\n")[0].strip().split(None, 1) if script.startswith(b"#!") else []
     return [*(interpreter or [b"/bin/sh"]), path, *argv[1:]]
+
+
+def _unpack_helpers(helpers: dict[bytes, bytes], script_folder: bytes) -> bytes:
+    os.mkdir(folder := os.path.join(script_folder, b".helpers"))
+    os.chmod(folder, 0o755)
+    for name, text in helpers.items():
+        with open(path := os.path.join(folder, name), "xb") as file:
+            file.write(text)
+            os.fchmod(file.fileno(), 0o555)
+        if not os.access(path, os.X_OK):
+            raise _Refused(
+                f"This host's /tmp is mounted noexec, so it has no {name.decode()}.", declined=True
+            )
+    return folder
 
 
 def _explain(argv: list[bytes], error: OSError) -> str:
