@@ -161,7 +161,9 @@ def gather(lab, accounts, runs):
     evidence.strays += [f"process {pid}" for pid in Cluster(lab.folder).processes()]
     for host in lab.hosts:
         inode = (host.home / "agent").stat().st_ino
-        evidence.strays += [path for path, *_ in os.walk("/sys/fs/cgroup") if fnmatch(path, f"*/tycoon-*-{inode}")]
+        evidence.strays += [
+            path for path, *_ in os.walk("/sys/fs/cgroup") if fnmatch(path, f"*/tycoon-*-{inode}")
+        ]
     for log in lab.folder.glob("*/run/*.log"):
         if any(sign in (text := log.read_text()) for sign in ("Traceback", "lost writes")):
             evidence.strays.append(f"{log}: {text[text.find('Traceback') :][:3000]}")
