@@ -1,5 +1,7 @@
 """A host that declines a job for now, as on a full disk, costs that job nothing."""
 
+import pytest
+
 from lab import Lab
 from tycoon_core.messages import link
 
@@ -35,13 +37,14 @@ def test_job_goes_to_another_host():
     assert second.assigned == [job.id]
 
 
-def test_gang_without_retries_starts_again_when_a_rank_is_declined_after_its_probe():
+@pytest.mark.parametrize(("retries", "state"), [(0, "failed"), (1, "pending")])
+def test_gang_whose_rank_is_declined_after_the_others_have_started_needs_a_retry(retries, state):
     lab = Lab()
-    hosts, job = [lab.connect(name) for name in "ab"], lab.submit(nodes=2)
+    hosts, job = [lab.connect(name) for name in "ab"], lab.submit(nodes=2, retries=retries)
     lab.answer()
     decline_for_now(lab, hosts[0])
     lab.answer()
-    assert (lab.view(job).state, [host.terms for host in hosts]) == ("pending", [{}, {}])
+    assert (lab.view(job).state, [host.terms for host in hosts]) == (state, [{}, {}])
     recover(lab, hosts[0])
     lab.answer()
-    assert [len(host.terms) for host in hosts] == [1, 1]
+    assert [len(host.terms) for host in hosts] == [retries] * 2
