@@ -160,7 +160,7 @@ class Session:
         if timeout_s > _REPLY_TIMEOUT_S and len(self.candidates(audience)) > 1:
             yield from self.call(audience, HEALTH)  # Slow work is not to be asked for twice.
             prompt_s = timeout_s
-        failing_since, maybe_applied, pause_s = None, False, 0.0
+        failing_since, maybe_applied, pause_s, successor = None, False, 0.0, None
         while True:
             tried, errors, stale, has_leader = set(), [], False, False
             while url := next((url for url in self.candidates(audience) if url not in tried), None):
@@ -182,7 +182,10 @@ class Session:
                     has_leader |= outcome.code not in (heads.STANDBY, heads.TAKING_OVER)
                 maybe_applied |= outcome.code == "outcome_unknown" and route.keyed
                 errors.append(outcome)
-                if outcome.code == heads.TAKING_OVER and time.monotonic() - (failing_since or inf) < _SWAP_S:
+                if outcome.code == heads.TAKING_OVER:
+                    successor = url
+                # It closes its connections as it begins to lead, which is no reason to look elsewhere.
+                if url == successor and time.monotonic() - (failing_since or inf) < _SWAP_S:
                     self.heads.prefer(audience, url)
                     break
             codes = {error.code for error in errors}
