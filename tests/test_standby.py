@@ -101,7 +101,7 @@ def test_standby_takes_over_from_a_killed_head_and_its_jobs_run_on(heads):
     assert second.cli("doctor").stdout.count(b"answers") == 3
     assert first.json("show", str(job.id))["state"] == "running"  # A new process, which knows from the home.
     first.cli("up")
-    assert states(first) == {"standby"}
+    eventually(lambda: states(first) == {"standby"})
     assert b"stands by" in first.cli("doctor", check=False).stdout
     assert (failing(first, "bank"), get(first, "bank", "/livez")[0]) == ({"leader"}, 200)
     figure_comes(first, "broker", 0, "tycoon_check", "leader")

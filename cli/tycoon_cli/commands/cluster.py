@@ -24,6 +24,7 @@ from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.units import format_cores, format_size, parse_duration, parse_size
 
 _LEAST_MEMORY_BYTES = 64 << 20
+_ROLE_S = 3
 _LEAST_LOG_BYTES = 1 << 20
 _PROCESS_CAPS = range(8, (1 << 22) + 1)
 _DRIVERS = ("auto", "cgroup-v2", "cgroup-v1", "duty-cycle")
@@ -250,7 +251,7 @@ def services(home: Home, local: settings.Settings) -> list[dict[str, int | str |
         state = "up" if pid else "down"
         if pid and name in heads.SERVICES:
             with contextlib.suppress(TycoonError), readiness.inquiry(home, local) as inquiry:
-                state = inquiry.role(name)
+                state = inquiry.role(name, _ROLE_S)
         if name != "redis":
             url = local.public_url(name)
         elif local.redis_url:
