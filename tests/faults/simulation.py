@@ -77,18 +77,22 @@ async def _settle(world, users, mishaps):
     world.note("CALM")
     evidence, until, is_funded = world.evidence, world.loop.now + _PATIENCE_S, False
     while world.loop.now < until:
-        if world.stored("broker", "unfinished") or any(map(_processes, world.hosts.values())):
-            if not is_funded:  # An account that is broke may rightly wait for hours.
-                is_funded = True
-                await asyncio.gather(*(users.transfer("root", name, 500) for name in PEOPLE))
-        elif not _strays(world):
+        is_busy = world.stored("broker", "unfinished") or any(map(_processes, world.hosts.values()))
+        # An account that is broke may rightly wait, or owe rent, for hours.
+        if not is_funded and (is_busy or world.loop.now > until - _PATIENCE_S / 2):
+            is_funded = True
+            await asyncio.gather(*(users.transfer("root", name, 500) for name in PEOPLE))
+        elif not is_busy and not _strays(world):
             if not world.stored("bank", "holds"):
-                break
+                evidence.listings = await users.listings()
+                if not _strays(world):  # An agent that was stalled may only now have seen its link close.
+                    break
             if mishaps.orphans_vouchers:
                 mishaps.set_head_clock(world.head.wall_s - EPOCH + _VOUCHERS_EXPIRE_S)
                 mishaps.orphans_vouchers = False
         await asyncio.sleep(1)
-    evidence.listings = await users.listings()
+    else:
+        evidence.listings = await users.listings()
     evidence.journal = list(world.stored("bank", "journal"))
     evidence.books = {book.decode(): int(micros) for book, micros in world.stored("bank", "books").items()}
     evidence.slack_s = 0.5
