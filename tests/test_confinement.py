@@ -238,7 +238,10 @@ async def test_peak_between_two_looks_is_seen(host):
 async def test_largest_undeclared_job_makes_room_for_a_declared_one(host):
     small, large = await host.start(holder(20)), await host.start(surviving(holder(130), "sleep 600"))
     await host.guard_until(lambda: host.said(small, "holding") and host.said(large, "holding"))
-    declared = await host.start(holder(270), 300)
+    # Its last part comes slowly, so that the guard acts first: the kernel now and then takes a second victim.
+    slowly = "[(time.sleep(0.03), b'x' * (3 << 20)) for _ in range(20)]"
+    code = f"import time; held = b'x' * (210 << 20), {slowly}; print('holding', flush=True); time.sleep(600)"
+    declared = await host.start(python(code), 300)
     assert (await host.finish(large))[1].killed == "host"
     await host.guard_until(lambda: host.said(declared, "holding"))
     uses = [host.guard.look(job.slot) for job in (small, declared)]
