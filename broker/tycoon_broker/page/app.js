@@ -102,7 +102,8 @@ document.onvisibilitychange = () => {
   drawSoon();
 };
 addEventListener("hashchange", () => {
-  if (takeToken()) return location.reload();
+  // Left for the next page to take, or a refusal that reaches this one would forget the new token.
+  if (place().has("token")) return location.reload();
   draw();
   if (document.activeElement.closest("[hidden]") || document.activeElement === document.body) {
     document.querySelector("main section:not([hidden]) :is(a, input)")?.focus({ preventScroll: true });

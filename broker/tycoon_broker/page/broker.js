@@ -12,13 +12,12 @@ export class Refusal extends Error {
   }
 }
 
-/** Moves a token from the address into the tab's storage. Returns whether there was one. */
+/** Moves a token from the address into the tab's storage. */
 export function takeToken() {
   const token = place().get("token");
-  if (token === null) return false;
+  if (token === null) return;
   sessionStorage.setItem("token", token.replace(/[^\w=-]/g, ""));
   history.replaceState(null, "", linkTo({ token: null }));
-  return true;
 }
 
 export const hasToken = () => Boolean(sessionStorage.getItem("token"));
