@@ -7,72 +7,20 @@ fifth of the requests are gangs, in one rack or across racks. Bids go to a real 
 """
 
 import argparse
-import asyncio
 import itertools
-import multiprocessing
 import random
 import statistics
 import sys
 import time
 from pathlib import Path
 
-import aiohttp
-
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-import lab
 from harness import eventually, running_cluster
+from stand_ins import stand_ins
 from tycoon import Hosts, OneOf
-from tycoon.home import Home
-from tycoon.session import Session
-from tycoon_cli import redemption
-from tycoon_core import routes, tickets, tokens
-from tycoon_core.messages import link
-from tycoon_core.messages.cards import CardOffer
-from tycoon_core.service.channel import Channel
-from tycoon_core.signing import Key
-from tycoon_sim.deadlines.workload import KINDS, kinds_of
+from tycoon_sim.deadlines.workload import KINDS
 
 PHASES = 4
-
-
-async def stand_in(http, session, name, labels):
-    """It runs nothing, and says that whatever it is sent is running."""
-    host, cards = lab.Host(name, 16), [CardOffer(f"{name}-{at}", at, "card", 80 << 30) for at in range(2)]
-    host.now, url = time.time, session.urls[tokens.BROKER] + routes.LINK_PATH
-    async with http.ws_connect(
-        url, headers=session.authorization(tokens.BROKER), protocols=[link.PROTOCOL]
-    ) as socket:
-        channel = Channel(socket, link.FromBroker)
-
-        def receive(message):
-            host.send(message)
-            while host.stopping:
-                channel.send(host.end(min(host.stopping), "cancelled"))
-            if isinstance(message, link.Assign | link.Amend):
-                channel.send(host.run())
-
-        channel.send(
-            link.Hello(
-                link.Offer("once", "http://127.0.0.1:1", "none", 16, 64 << 30, labels, cards=cards), []
-            )
-        )
-        await channel.run(receive)
-
-
-async def stand_ins(members):
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        await asyncio.gather(*(stand_in(http, *member) for member in members))
-
-
-def join(cluster, count):
-    """Each host's session, name and labels."""
-    for at, kind in enumerate(kinds_of(count)):
-        ticket, name = tickets.from_text(cluster.client().invite_host().token), f"node{at}"
-        _, keys = redemption.redeem(Home(cluster.home / name), ticket, None, name)
-        session = Session(
-            ticket.cluster, tokens.host_principal(name), Key(keys.secret_key), redemption.urls(ticket), None
-        )
-        yield session, name, {"kind": kind, "rack": f"r{at // 16}"}
 
 
 def submit_request(market, draw):
@@ -80,7 +28,7 @@ def submit_request(market, draw):
     shape = draw.choices([{}, {"count": 4, "same": "rack"}, {"count": 3, "spread": "rack"}], [8, 1, 1])[0]
     ways = [Hosts(require=f"kind={kind}", time=run_s * 1.8**at, **shape) for at, kind in enumerate(KINDS)]
     deadline = draw.choice([None, run_s * draw.uniform(1.5, 5)])
-    return market.submit(["true"], request=OneOf(*ways), gpus=draw.choice([1, 2]), deadline=deadline)
+    return market.submit(["train"], request=OneOf(*ways), gpus=draw.choice([1, 2]), deadline=deadline)
 
 
 def bids_ms(job, rounds, between=lambda: None):
@@ -99,7 +47,7 @@ def measure(cluster, options):
     users = [cluster.user(income=10_000) for _ in range(8)]
     job = market.submit(["sleep", "3600"], require="!kind", bid=1)
     for _ in range(2 * options.hosts):
-        draw.choice(users).submit(["true"], gpus=1, time=draw.uniform(600, 7200), bid=1)
+        draw.choice(users).submit(["train"], gpus=1, time=draw.uniform(600, 7200), bid=1)
     quiet, busy, cycles = [], [], {}
 
     def note_cycle():
@@ -135,16 +83,11 @@ def main():
     parser.add_argument("--requests", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=1200)
     options = parser.parse_args()
-    with running_cluster() as cluster:
-        members = list(join(cluster, options.hosts))
-        hosts = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(stand_ins(members)))
-        hosts.start()
-        try:
-            eventually(lambda: len(cluster.client().hosts()) > options.hosts)
-            measure(cluster, options)
-        finally:
-            cluster.cancel_all()
-            hosts.kill()
+    with (
+        running_cluster() as cluster,
+        stand_ins(cluster, options.hosts, cores=16, mem_gib=64, with_cards=options.hosts),
+    ):
+        measure(cluster, options)
 
 
 if __name__ == "__main__":
