@@ -133,7 +133,8 @@ class Bank:
         return name
 
     async def _accounts(self, call: Call, _: None) -> list[AccountInfo]:
-        infos = [self._economy.info(name, time.time()) for name in self._people()]
+        now = time.time()
+        infos = [self._economy.info(name, now) for name in self._people()]
         await self._store.commit()
         return infos
 

@@ -1,0 +1,227 @@
+"""Bids at one host and durable transfers a second, through REST, each beside its floor in the same run.
+
+python loadtests/throughput.py [--only bids|transfers] [--seconds S] [--rounds N] [--jobs N] [--batch N]
+
+The load comes from `wrk`. Contenders take turns, and each figure is the median of the rounds. A reply that is
+not a success fails the run, and so do balances that do not show every transfer, and a fault in the audit.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import multiprocessing
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+import redis
+import uvloop
+from aiohttp import web
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from harness import eventually, running_cluster
+from tycoon_cli.cluster.redis_server import REDIS_SOCKET
+
+CONNECTIONS = 64
+ACCOUNTS = 32
+BATCH_CONNECTIONS = 4
+BATCH = 100
+GIFT = 0.001
+# The requests go round in turn. Each gets an idempotency key of its own if it has a place for one.
+WRK_SCRIPT = """
+local calls, sent = {}, 0
+function init()
+  for _, call in ipairs({%s}) do
+    local headers = {["Authorization"] = call[3], ["Content-Type"] = "application/json"}
+    if call[5] then headers["Idempotency-Key"] = call[5] .. "#" end
+    local before, after = wrk.format(call[1], call[2], headers, call[4]):match("([^#]*)#?(.*)")
+    calls[#calls + 1] = {before, after}
+  end
+end
+function request()
+  sent = sent + 1
+  local before, after = unpack(calls[sent %% #calls + 1])
+  return after == "" and before or before .. sent .. after
+end
+function done(run, latency)
+  local failed = 0
+  for _, count in pairs(run.errors) do failed = failed + count end
+  print(run.requests, failed, run.duration, latency:percentile(99))
+end
+"""
+TRANSFER_SCRIPT = """
+if redis.call('HEXISTS', KEYS[3], ARGV[4]) == 1 then return 0 end
+if tonumber(redis.call('HGET', KEYS[1], ARGV[1])) < tonumber(ARGV[3]) then return -1 end
+redis.call('HINCRBY', KEYS[1], ARGV[1], -ARGV[3])
+redis.call('HINCRBY', KEYS[1], ARGV[2], ARGV[3])
+redis.call('HSET', KEYS[3], ARGV[4], 1)
+return redis.call('RPUSH', KEYS[2], table.concat(ARGV, ' '))
+"""
+
+
+class Rate(NamedTuple):
+    """`cpu_us` is the serving process's own, for each of the `count` operations."""
+
+    count: int
+    per_s: float
+    cpu_us: float
+    p99_ms: float
+
+
+def cpu_s(pid):
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def load(service, calls, seconds, connections=CONNECTIONS, *, keyed=False, each=1):
+    """Repeat `calls`, as (method, path, token, body). Each counts as `each` operations."""
+    key = [uuid.uuid4().hex[:24]] * keyed
+    rows = ([method, path, f"Bearer {token}", json.dumps(body), *key] for method, path, token, body in calls)
+    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+        print(WRK_SCRIPT % ",".join(f"{{{json.dumps(row)[1:-1]}}}" for row in rows), file=script, flush=True)
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "20s", "-s", script.name]
+        before_s = cpu_s(service["pid"])
+        report = subprocess.check_output(["wrk", *options, service["url"]], text=True)
+        used_s = cpu_s(service["pid"]) - before_s
+    replies, failed, duration_us, p99_us = map(float, report.splitlines()[-1].split())
+    assert not failed, report
+    count = int(replies) * each
+    return Rate(count, count / duration_us * 1e6, used_s / count * 1e6, p99_us / 1000)
+
+
+def in_turns(rounds, contenders):
+    """Each contender's medians."""
+    runs = [[contender() for contender in contenders.values()] for _ in range(rounds)]
+    return {
+        name: Rate(*map(statistics.median, zip(*own, strict=True)))
+        for name, own in zip(contenders, zip(*runs, strict=True), strict=True)
+    }
+
+
+def serve_bare(listener):
+    async def answer(request):
+        return web.Response(body=b"{}", content_type="application/json")
+
+    app = web.Application()
+    app.router.add_put("/v1/jobs/{id}/bid", answer)
+    web.run_app(app, sock=listener, loop=uvloop.new_event_loop(), access_log=None, print=None)
+
+
+@contextlib.contextmanager
+def bare_service():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = multiprocessing.Process(target=serve_bare, args=(listener,))
+        server.start()
+        try:
+            yield {"pid": server.pid, "url": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+        finally:
+            server.kill()
+            server.join()
+
+
+def bids(cluster, seconds=2, rounds=3, jobs=100):
+    """Every request changes the bid of one of the host's jobs. The bare handler gets the same requests."""
+    market = cluster.user(balance=100_000)
+    token = market.token(f"host:{market.hosts()[0].name}", "1h")
+    sleepers = [market.submit(["sleep", "3600"], bid=1) for _ in range(jobs)]
+    for job in sleepers:
+        job.wait(until="started")
+    calls = [("PUT", f"/v1/jobs/{job.id}/bid", token, {"bid": bid}) for bid in (2, 3) for job in sleepers]
+    agent = cluster.service("agent")
+    with bare_service() as bare:
+        rates = in_turns(
+            rounds,
+            {"bare": lambda: load(bare, calls, seconds), "bids": lambda: load(agent, calls, seconds)},
+        )
+    assert eventually(lambda: all(job.show().bid in (2, 3) for job in sleepers))
+    cluster.cancel_all()
+    return rates
+
+
+def script_loop(cluster, seconds):
+    """One client and one script for each transfer, on the cluster's own Redis, which syncs every write."""
+    keys = ["floor:books", "floor:journal", "floor:ids"]
+    with redis.Redis(unix_socket_path=str(cluster.home / REDIS_SOCKET)) as store:
+        assert store.config_get("appendfsync") == {"appendfsync": "always"}
+        store.hset(keys[0], "payer", 10**9)
+        script, pid = store.script_load(TRANSFER_SCRIPT), store.info()["process_id"]
+        before_s, times = cpu_s(pid), [time.perf_counter()]
+        while times[-1] - times[0] < seconds:
+            assert store.evalsha(script, len(keys), *keys, "payer", "payee", 1, len(times)) > 0
+            times.append(time.perf_counter())
+        used_s = cpu_s(pid) - before_s
+        store.delete(*keys)
+    each = [after - before for before, after in itertools.pairwise(times)]
+    p99_ms = statistics.quantiles(each, n=100)[-1] * 1000
+    return Rate(len(each), len(each) / sum(each), used_s / len(each) * 1e6, p99_ms)
+
+
+def transfers(cluster, seconds=2, rounds=3, batch=BATCH):
+    """Accounts pay as many others, each call under its own key. All of them have an income meanwhile."""
+    payers, payees = ([cluster.user() for _ in range(ACCOUNTS)] for _ in range(2))
+    tokens, bank = [payer.token("bank", "1h") for payer in payers], cluster.service("bank")
+    gifts = [{"to": payee.account, "credits": GIFT} for payee in payees]
+    singles = [("POST", "/v1/transfers", *call) for call in zip(tokens, gifts, strict=True)]
+
+    def gap():
+        """Incomes are equal, so only transfers widen it."""
+        balances = {each.name: each.balance for each in cluster.client().accounts()}
+        return sum(balances[a.account] - balances[b.account] for a, b in zip(payees, payers, strict=True))
+
+    def checked(calls, connections, each):
+        before = gap()
+        rate = load(bank, calls, seconds, connections, keyed=True, each=each)
+        unanswered = round((gap() - before) / (2 * GIFT)) - rate.count
+        assert 0 <= unanswered <= connections * each, f"{rate.count} were answered; {unanswered} more moved"
+        return rate
+
+    contenders = {
+        "script": lambda: script_loop(cluster, seconds),
+        "single": lambda: checked(singles, CONNECTIONS, 1),
+    }
+    rates = in_turns(rounds, contenders)
+    assert cluster.client().audit().problems == []
+    return rates
+
+
+def show(title, labels, rates):
+    floor = next(iter(rates.values()))
+    print(f"\n{title:<44} a second   x first   CPU us    p99 ms")
+    for name, rate in rates.items():
+        figures = f"{rate.per_s:8,.0f} {rate.per_s / floor.per_s:9.2f} {rate.cpu_us:8.1f} {rate.p99_ms:9.2f}"
+        print(f"  {labels[name]:<42} {figures}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["bids", "transfers"])
+    parser.add_argument("--seconds", type=int, default=2, help="of each contender in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=100, help="on the host")
+    parser.add_argument("--batch", type=int, default=BATCH, help="transfers in a batch")
+    args = parser.parse_args()
+    if not shutil.which("wrk"):
+        sys.exit("This needs wrk: apt install wrk.")
+    labels = {
+        "bare": "A bare aiohttp handler",
+        "bids": f"PUT at a host with {args.jobs} jobs",
+        "script": "A loop of one Redis script for each",
+        "single": f"POST, {CONNECTIONS} connections",
+        "batched": f"POST of {args.batch} at a time, {BATCH_CONNECTIONS} connections",
+    }
+    with running_cluster() as cluster:
+        if args.only != "transfers":
+            show("Bids", labels, bids(cluster, args.seconds, args.rounds, args.jobs))
+        if args.only != "bids":
+            show("Durable transfers", labels, transfers(cluster, args.seconds, args.rounds, args.batch))
+
+
+if __name__ == "__main__":
+    main()
