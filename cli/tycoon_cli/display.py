@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
+from tycoon_cli import status_line
 from tycoon_core.errors import TycoonError
 from tycoon_core.text import printable
 
@@ -64,6 +65,7 @@ def print_fields(fields: Mapping[str, str | None]) -> None:
 
 def note(text: str) -> None:
     """One line on stderr. It is unbuffered, so a signal handler may call it, and it never fails."""
+    status_line.clear()
     try:
         os.write(2, f"{printable(text)}\n".encode())
     except OSError:

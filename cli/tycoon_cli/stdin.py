@@ -10,20 +10,14 @@ import time
 
 from tycoon import Job
 from tycoon.submission import Stdin
-from tycoon_cli import display
+from tycoon_cli import display, status_line
+from tycoon_cli.foreground import is_in_foreground
 from tycoon_cli.interrupts import STOP_SIGNALS
 from tycoon_core.errors import InvalidInput, TycoonError
 from tycoon_core.messages.inputs import CHUNK_BYTES, MAX_STDIN_BYTES
 
 _FIRST_BYTE_S = 2
 _BACKGROUND_S = 0.2
-
-
-def is_in_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:  # It is not this process's controlling terminal, so reading it stops nobody.
-        return True
 
 
 def read() -> bytes:
@@ -64,6 +58,7 @@ class StdinRelay:
         return bytes(whole) or None
 
     def pass_on(self, job: Job) -> None:
+        status_line.clear()  # It would erase what is typed, and its timer would pass for a signal to stop.
         if self._is_streamed:
             signalled, alarm = os.pipe()
             os.set_blocking(alarm, False)

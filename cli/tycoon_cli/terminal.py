@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from tycoon import Job
 from tycoon.job_input import JobInput
 from tycoon_cli import stdin
+from tycoon_cli.foreground import is_in_foreground
 from tycoon_core.errors import InvalidInput, TycoonError
 
 SHELL = [
@@ -24,7 +25,7 @@ _ESCAPE = re.compile(rb"[\r\n]~\.")
 
 
 def size() -> tuple[int, int]:
-    if not (os.isatty(0) and stdin.is_in_foreground()):
+    if not (os.isatty(0) and is_in_foreground()):
         raise InvalidInput(
             "--pty needs a terminal as standard input, and to be in its foreground.",
             "Without --pty, a file or a pipe is passed on byte for byte.",

@@ -8,7 +8,7 @@ import msgspec
 
 from tycoon import Client
 from tycoon.home import Addresses, Home
-from tycoon_cli import display
+from tycoon_cli import display, status_line
 from tycoon_cli.cluster import backups, lifecycle, network, processes, redis_server, settings
 from tycoon_cli.cluster.backups import Contents
 from tycoon_cli.cluster.settings import Settings
@@ -33,10 +33,12 @@ def backup(args: argparse.Namespace) -> None:
             f"{local.host} is a joined host, and keeps no books.", "Run this on the cluster's head."
         )
     _check_replaceable(path, local)
+    status_line.say("Reading the books and the jobs")
     with processes.exclusively(home), redis_server.reached(home, local) as url:
         version, keys = redis_server.ask(url, lambda server: backups.snapshot(server, local.cluster))
     default = home.addresses().default_account
     contents = Contents(time.time(), version, str(home.path), local, backups.identities(home), default)
+    status_line.say("Writing the backup")
     backups.write(path, contents, keys)
     print(f"Saved the books, the jobs and the keys in {args.file} ({format_size(path.stat().st_size)}).")
     display.note("Whoever can read it can run the cluster. Jobs' output is not in it.")
@@ -70,6 +72,7 @@ def restore_options(parser: argparse.ArgumentParser) -> None:
 
 
 def restore(args: argparse.Namespace) -> None:
+    status_line.say("Restoring the books and the jobs")
     home, contents = Home(), backups.read_contents(args.file)
     keys = backups.read_keys(args.file, contents.settings.cluster)
     with processes.exclusively(home):
@@ -90,11 +93,13 @@ def restore(args: argparse.Namespace) -> None:
         display.note(f"The data that this home had is in {aside}.")
     if known:
         display.note("If it has a standby, run `tycoon up` there again.")
+    status_line.say("Starting the services")
     try:
         local = lifecycle.up(home, Wishes(port=args.port))
     except TycoonError as error:
         hint = "The data is restored, so what is left is `tycoon up`, which takes --port."
         raise Unavailable(error.detail, f"{error.hint} {hint}".strip(), code=error.code) from None
+    status_line.say("Replaying the journal")
     with Client(home=home.path, account=local.admin) as client:
         if problems := client.audit().problems:
             raise Conflict(f"The restored books fail their audit: {problems[0]}", "Try an earlier backup.")

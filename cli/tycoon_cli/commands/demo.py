@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tycoon import Client, Job
 from tycoon.home import Home
-from tycoon_cli import exits
+from tycoon_cli import exits, status_line
 from tycoon_cli.cluster import redis_server, throwaway
 from tycoon_cli.demo_screen import Screen
 from tycoon_core.errors import InvalidInput
@@ -51,10 +51,12 @@ def demo(args: argparse.Namespace) -> int:
     redis_server.obtain()  # Here rather than in the caretaker, so that Ctrl-C can end a slow download.
     screen = Screen()
     screen.say("Starting a throwaway cluster: Redis, a bank, a broker and a host agent ...")
+    status_line.say("Starting")
     # Half the machine stays free, so that the services and the terminal do not disturb the shares.
     cores = max(1, min(_MOST_CORES, len(os.sched_getaffinity(0)) // 2))
     with throwaway.cluster(cores) as home:
         books_balance = _play(home, cores, args.seconds, screen)
+        status_line.say("Removing the cluster")
     screen.say("\nThe cluster is gone. Start your own with `tycoon up`.")
     return 0 if books_balance else exits.FAILED
 

@@ -6,7 +6,7 @@ import contextlib
 import msgspec
 
 from tycoon import Client, Unavailable
-from tycoon_cli import cards, display
+from tycoon_cli import cards, display, status_line
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.hosts import ANYONE, HostInfo
 from tycoon_core.money import format_credits
@@ -140,6 +140,7 @@ def drain(args: argparse.Namespace) -> None:
         info = client.change_host(args.name, draining=not args.undo, evict=args.force)
         if info.jobs and (args.wait or args.force):
             display.note(f"Waiting for the {info.jobs} running on {info.name} to end.")
+            status_line.say(f"Draining {info.name}")
             info = client.drain(args.name, wait=True)
     if args.json:
         display.print_json(info)

@@ -4,7 +4,7 @@ import argparse
 import time
 
 from tycoon import Client
-from tycoon_cli import arguments, display, exits, outcomes, progress
+from tycoon_cli import arguments, display, exits, outcomes, progress, status_line
 from tycoon_cli.relay import relay
 from tycoon_core.errors import InvalidInput, TycoonError
 from tycoon_core.market import URGENCIES
@@ -105,7 +105,7 @@ def wait(args: argparse.Namespace) -> int:
         jobs = [client.show(job_id) for job_id in args.jobs]
         for index, job in enumerate(jobs):
             try:
-                with progress.bar(job) as draw:
+                with progress.of_job(job) as draw:
                     jobs[index] = client.wait(job.id, max(0, deadline - time.monotonic()), watch=draw)
             except TimeoutError:
                 jobs[index] = client.show(job.id)
@@ -145,6 +145,7 @@ def cancel(args: argparse.Namespace) -> int:
         # All are told to stop before any is waited for, so that their grace periods overlap.
         for waiting in (False, True):
             for job_id in job_ids.copy():
+                status_line.say(f"Stopping job {job_id}")
                 try:
                     job = client.cancel(job_id, wait=waiting)
                 except TycoonError as error:

@@ -6,7 +6,7 @@ import contextlib
 import msgspec
 
 from tycoon import Client, Unavailable
-from tycoon_cli import arguments, display, exits
+from tycoon_cli import arguments, display, exits, status_line
 from tycoon_core.messages.accounts import AccountInfo, StatementLine
 from tycoon_core.money import format_credits
 from tycoon_core.text import printable
@@ -143,6 +143,7 @@ def audit_options(parser: argparse.ArgumentParser) -> None:
 
 
 def audit(args: argparse.Namespace) -> int:
+    status_line.say("Replaying the journal")
     with Client(account=args.account) as client:
         report = client.audit()
     if args.json:

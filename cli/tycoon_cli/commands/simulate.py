@@ -1,15 +1,10 @@
 """simulate: replays a job trace through the market and through other schedulers. It needs no cluster."""
 
 import argparse
-import contextlib
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress
-
 import tycoon_sim
-from tycoon_cli import arguments, display
+from tycoon_cli import arguments, display, progress
 from tycoon_core.text import printable
 from tycoon_core.units import parse_size
 from tycoon_sim import report, tables
@@ -57,7 +52,7 @@ def simulate_options(parser: argparse.ArgumentParser) -> None:
 def simulate(args: argparse.Namespace) -> None:
     if not args.no_report:
         report.check(args.report)
-    with _progress() as progress:
+    with progress.reporting() as tell:
         comparison = tycoon_sim.simulate(
             args.trace,
             args.nodes,
@@ -69,7 +64,7 @@ def simulate(args: argparse.Namespace) -> None:
             hosts=args.hosts,
             pool=tycoon_sim.Pool(args.cores, args.mem, args.gpus),
             processes=args.processes,
-            progress=progress,
+            progress=lambda done: tell(done, f"Replayed {done:.0%} {progress.bar(done)}"),
         )
     # Whichever of the two outputs fails, the other still keeps the work.
     try:
@@ -78,25 +73,6 @@ def simulate(args: argparse.Namespace) -> None:
         if not args.no_report:
             report.write(comparison, args.report)
             display.note(f"The report is in {args.report}.")
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[float], None]]:
-    """A bar on a terminal, and a line for each tenth anywhere else."""
-    console, tenth = Console(stderr=True), -1
-
-    def note(done: float) -> None:
-        nonlocal tenth
-        if tenth != (tenth := int(done * 10)):
-            display.note(f"Replayed {tenth * 10}%")
-
-    if not console.is_interactive:
-        yield note
-        return
-    # A thread that redraws the bar could hold a lock while a replay is forked.
-    with Progress(console=console, auto_refresh=False, transient=True) as bar:
-        task = bar.add_task("Replaying", total=1)
-        yield lambda done: bar.update(task, completed=done, refresh=True)
 
 
 def _print(comparison: tycoon_sim.Comparison, as_json: bool) -> None:

@@ -14,6 +14,9 @@ from typing import Any, Self
 from rich.console import Console
 from rich.text import Text
 
+from tycoon_cli import status_line
+from tycoon_cli.foreground import is_in_foreground
+
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SIGNALS = (*_ENDINGS, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
 # The other screen, no cursor, no wrapping, and marks around what is pasted.
@@ -64,6 +67,7 @@ class Terminal:
         self._news, self._tell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def __enter__(self) -> Self:
+        status_line.clear()
         signal.set_wakeup_fd(self._tell, warn_on_full_buffer=False)
         self._handlers = {number: signal.signal(number, lambda *_: None) for number in _SIGNALS}
         return self
@@ -132,7 +136,7 @@ class Terminal:
             self._drawn = []
 
     def _take(self) -> bool:
-        if _is_in_background():
+        if not is_in_foreground():
             return False
         self._mode, self._drawn = termios.tcgetattr(0), []
         tty.setcbreak(0)
@@ -141,7 +145,7 @@ class Terminal:
 
     def _give_back(self) -> None:
         mode, self._mode = self._mode, None
-        if mode is not None and not _is_in_background():
+        if mode is not None and is_in_foreground():
             with contextlib.suppress(OSError, termios.error):
                 termios.tcsetattr(0, termios.TCSAFLUSH, mode)
                 self._write(_GIVE_BACK)
@@ -150,9 +154,3 @@ class Terminal:
         data = text.encode(sys.stdout.encoding, "replace")
         while data:
             data = data[os.write(1, data) :]
-
-
-def _is_in_background() -> bool:
-    with contextlib.suppress(OSError):  # It is not this process's controlling terminal.
-        return os.tcgetpgrp(0) != os.getpgrp()
-    return False
