@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import math
 import multiprocessing
 import shutil
 import socket
@@ -86,7 +87,15 @@ def load(service, calls, seconds, connections=CONNECTIONS, *, keyed=False, each=
     rows = ([method, path, f"Bearer {token}", json.dumps(body), *key] for method, path, token, body in calls)
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         print(WRK_SCRIPT % ",".join(f"{{{json.dumps(row)[1:-1]}}}" for row in rows), file=script, flush=True)
-        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "20s", "-s", script.name]
+        options = [
+            "-t1",
+            f"-c{connections}",
+            f"-d{math.ceil(seconds)}s",
+            "--timeout",
+            "20s",
+            "-s",
+            script.name,
+        ]
         before_s = cpu_s(service["pid"])
         report = subprocess.check_output(["wrk", *options, service["url"]], text=True)
         used_s = cpu_s(service["pid"]) - before_s
@@ -96,13 +105,18 @@ def load(service, calls, seconds, connections=CONNECTIONS, *, keyed=False, each=
     return Rate(count, count / duration_us * 1e6, used_s / count * 1e6, p99_us / 1000)
 
 
-def in_turns(rounds, contenders):
-    """Each contender's medians."""
-    runs = [[contender() for contender in contenders.values()] for _ in range(rounds)]
-    return {
-        name: Rate(*map(statistics.median, zip(*own, strict=True)))
-        for name, own in zip(contenders, zip(*runs, strict=True), strict=True)
-    }
+def race(title, rounds, contenders):
+    """Print each contender's medians, and return its rate in each round. The first is the floor."""
+    samples = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            samples[name].append(contender())
+    floor = statistics.median(rate.per_s for rate in samples["floor"])
+    print(f"\n{title:<32} a second   x floor   CPU us    p99 ms")
+    for name, rates in samples.items():
+        _, per_s, cpu_us, p99_ms = map(statistics.median, zip(*rates, strict=True))
+        print(f"  {name:<30} {per_s:8,.0f} {per_s / floor:9.2f} {cpu_us:8.1f} {p99_ms:9.2f}")
+    return {name: [rate.per_s for rate in rates] for name, rates in samples.items()}
 
 
 def serve_bare(listener):
@@ -126,22 +140,21 @@ def bare_service():
             server.join()
 
 
-def bids(cluster, seconds=2, rounds=3, jobs=100):
+def bids(seconds, rounds=3, jobs=100):
     """Every request changes the bid of one of the host's jobs. The bare handler gets the same requests."""
-    market = cluster.user(balance=100_000)
-    token = market.token(f"host:{market.hosts()[0].name}", "1h")
-    sleepers = [market.submit(["sleep", "3600"], bid=1) for _ in range(jobs)]
-    for job in sleepers:
-        job.wait(until="started")
-    calls = [("PUT", f"/v1/jobs/{job.id}/bid", token, {"bid": bid}) for bid in (2, 3) for job in sleepers]
-    agent = cluster.service("agent")
-    with bare_service() as bare:
-        rates = in_turns(
-            rounds,
-            {"bare": lambda: load(bare, calls, seconds), "bids": lambda: load(agent, calls, seconds)},
-        )
-    assert eventually(lambda: all(job.show().bid in (2, 3) for job in sleepers))
-    cluster.cancel_all()
+    with bare_service() as bare, running_cluster() as cluster:
+        market, agent = cluster.user(balance=100_000), cluster.service("agent")
+        token = market.token(f"host:{market.hosts()[0].name}", "1h")
+        sleepers = [market.submit(["sleep", "3600"], bid=1) for _ in range(jobs)]
+        for job in sleepers:
+            job.wait(until="started")
+        calls = [("PUT", f"/v1/jobs/{job.id}/bid", token, {"bid": bid}) for bid in (2, 3) for job in sleepers]
+        contenders = {
+            "floor": lambda: load(bare, calls, seconds),
+            "at the host": lambda: load(agent, calls, seconds),
+        }
+        rates = race(f"Bids among {jobs} jobs", rounds, contenders)
+        eventually(lambda: all(job.show().bid in (2, 3) for job in sleepers))
     return rates
 
 
@@ -163,40 +176,31 @@ def script_loop(cluster, seconds):
     return Rate(len(each), len(each) / sum(each), used_s / len(each) * 1e6, p99_ms)
 
 
-def transfers(cluster, seconds=2, rounds=3, batch=BATCH):
+def transfers(seconds, rounds=3, batch=BATCH):
     """Accounts pay as many others, each call under its own key. All of them have an income meanwhile."""
-    payers, payees = ([cluster.user() for _ in range(ACCOUNTS)] for _ in range(2))
-    tokens, bank = [payer.token("bank", "1h") for payer in payers], cluster.service("bank")
-    gifts = [{"to": payee.account, "credits": GIFT} for payee in payees]
-    singles = [("POST", "/v1/transfers", *call) for call in zip(tokens, gifts, strict=True)]
+    with running_cluster() as cluster:  # It ends with an audit.
+        payers, payees = ([cluster.user() for _ in range(ACCOUNTS)] for _ in range(2))
+        tokens, bank = [payer.token("bank", "1h") for payer in payers], cluster.service("bank")
+        gifts = [{"to": payee.account, "credits": GIFT} for payee in payees]
+        singles = [("POST", "/v1/transfers", *call) for call in zip(tokens, gifts, strict=True)]
 
-    def gap():
-        """Incomes are equal, so only transfers widen it."""
-        balances = {each.name: each.balance for each in cluster.client().accounts()}
-        return sum(balances[a.account] - balances[b.account] for a, b in zip(payees, payers, strict=True))
+        def gap():
+            """Incomes are equal, so only transfers widen it."""
+            balances = {each.name: each.balance for each in cluster.client().accounts()}
+            return sum(balances[a.account] - balances[b.account] for a, b in zip(payees, payers, strict=True))
 
-    def checked(calls, connections, each):
-        before = gap()
-        rate = load(bank, calls, seconds, connections, keyed=True, each=each)
-        unanswered = round((gap() - before) / (2 * GIFT)) - rate.count
-        assert 0 <= unanswered <= connections * each, f"{rate.count} were answered; {unanswered} more moved"
-        return rate
+        def checked(calls, connections, each):
+            before = gap()
+            rate = load(bank, calls, seconds, connections, keyed=True, each=each)
+            extra = round((gap() - before) / (2 * GIFT)) - rate.count
+            assert 0 <= extra <= connections * each, f"{rate.count} were answered, and {extra} more moved"
+            return rate
 
-    contenders = {
-        "script": lambda: script_loop(cluster, seconds),
-        "single": lambda: checked(singles, CONNECTIONS, 1),
-    }
-    rates = in_turns(rounds, contenders)
-    assert cluster.client().audit().problems == []
-    return rates
-
-
-def show(title, labels, rates):
-    floor = next(iter(rates.values()))
-    print(f"\n{title:<44} a second   x first   CPU us    p99 ms")
-    for name, rate in rates.items():
-        figures = f"{rate.per_s:8,.0f} {rate.per_s / floor.per_s:9.2f} {rate.cpu_us:8.1f} {rate.p99_ms:9.2f}"
-        print(f"  {labels[name]:<42} {figures}")
+        contenders = {
+            "floor": lambda: script_loop(cluster, seconds),
+            "single": lambda: checked(singles, CONNECTIONS, 1),
+        }
+        return race("Durable transfers", rounds, contenders)
 
 
 def main():
@@ -209,18 +213,10 @@ def main():
     args = parser.parse_args()
     if not shutil.which("wrk"):
         sys.exit("This needs wrk: apt install wrk.")
-    labels = {
-        "bare": "A bare aiohttp handler",
-        "bids": f"PUT at a host with {args.jobs} jobs",
-        "script": "A loop of one Redis script for each",
-        "single": f"POST, {CONNECTIONS} connections",
-        "batched": f"POST of {args.batch} at a time, {BATCH_CONNECTIONS} connections",
-    }
-    with running_cluster() as cluster:
-        if args.only != "transfers":
-            show("Bids", labels, bids(cluster, args.seconds, args.rounds, args.jobs))
-        if args.only != "bids":
-            show("Durable transfers", labels, transfers(cluster, args.seconds, args.rounds, args.batch))
+    if args.only != "transfers":
+        bids(args.seconds, args.rounds, args.jobs)
+    if args.only != "bids":
+        transfers(args.seconds, args.rounds, args.batch)
 
 
 if __name__ == "__main__":
