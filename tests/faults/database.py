@@ -3,6 +3,7 @@
 import asyncio
 import functools
 
+import hiredis
 from lupa.lua51 import LuaRuntime, lua_type
 from redis.exceptions import ConnectionError as RedisConnectionError
 
@@ -236,6 +237,10 @@ class Client:
 
     async def send_command(self, *words):
         self._words = words
+
+    async def send_packed_command(self, packed):
+        (reader := hiredis.Reader()).feed(packed)
+        self._words = reader.gets()
 
     def read_response(self):
         return self.execute_command(*self._words)
