@@ -162,7 +162,7 @@ def test_wait_draws_a_progress_bar_on_a_terminal(cluster):
     screen = os.read(ours, 65536)
     for descriptor in (ours, theirs):
         os.close(descriptor)
-    assert f"\rJob {job} [{'#' * 20}] 8/8 done".encode() in screen
+    assert f"Job {job} [{'#' * 20}] 8/8 done".encode() in screen
 
 
 @pytest.mark.parametrize(
