@@ -1,0 +1,1 @@
+"""Tycoon beside its peers. See `python -m loadtests.bench --help`."""
