@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tycoon_cli import display, exits
+from tycoon_cli import display, exits, status_line
 from tycoon_core import __version__
 from tycoon_core.errors import TycoonError
 from tycoon_core.text import printable
@@ -152,8 +152,9 @@ def _dispatch(name: str, words: list[str]) -> int:
         return 0
     if name not in _COMMANDS:
         return _unknown(name)
-    command = _load(name, parser := _Parser(prog=f"tycoon {name}"))
-    return command(parser.parse_args(words, argparse.Namespace(account=None))) or 0
+    with status_line.shown(name, words):
+        command = _load(name, parser := _Parser(prog=f"tycoon {name}"))
+        return command(parser.parse_args(words, argparse.Namespace(account=None))) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
