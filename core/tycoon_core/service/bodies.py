@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from tycoon_core import routes, shapes
 from tycoon_core.errors import InvalidInput, TooLarge
-from tycoon_core.service.connections import Connection
+from tycoon_core.service.connections import Request
 from tycoon_core.units import format_duration, format_size
 
 T = TypeVar("T")
@@ -32,16 +32,10 @@ def most_bytes(route: routes.Route[Any] | None) -> int:
     return _MOST_BYTES.get(route, _USUAL_BYTES)
 
 
-def connection_of(request: web.Request) -> Connection:
-    if not (connection := request.transport and request.transport.get_protocol()):
-        raise ConnectionResetError
-    return cast(Connection, connection)
-
-
 @contextlib.contextmanager
-def reading(request: web.Request) -> Iterator[None]:
+def reading(request: Request) -> Iterator[None]:
     """The caller answers for what arrives meanwhile."""
-    connection = connection_of(request)
+    connection = request.connection
     connection.counts_input = False
     connection.buffers(0)
     try:
@@ -50,7 +44,14 @@ def reading(request: web.Request) -> Iterator[None]:
         connection.counts_input = True
 
 
-def size_of(route: routes.Route[Any] | None, request: web.Request) -> int:
+def invite(request: Request) -> None:
+    """A caller that has sent `Expect: 100-continue` holds its body back until it hears this."""
+    expects = request.version == HttpVersion11 and request.headers[hdrs.EXPECT].lower() == "100-continue"
+    if expects and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+def size_of(route: routes.Route[Any] | None, request: Request) -> int:
     """The most of the body that will be read."""
     if not request.body_exists:
         return 0
@@ -58,7 +59,7 @@ def size_of(route: routes.Route[Any] | None, request: web.Request) -> int:
     return most if size is None else size * (size <= most)
 
 
-async def parse(route: routes.Route[Any], request: web.Request) -> Any:
+async def parse(route: routes.Route[Any], request: Request) -> Any:
     if route.request is None:
         return None
     if route.method == "GET":
@@ -66,14 +67,14 @@ async def parse(route: routes.Route[Any], request: web.Request) -> Any:
             return msgspec.convert(dict(request.query), route.request, strict=False)
         except ValueError as error:
             raise _malformed(error) from None
-    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+    if request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
         raise InvalidInput("A request cannot be compressed.", "Send it without a Content-Encoding.")
     try:
         body = request.content.read_nowait() if request.content.is_eof() else await _receive(route, request)
     except (HttpProcessingError, web.RequestPayloadError) as error:
         raise _malformed(error) from None
     _check_size(route, len(body))
-    return decode(body, request.headers.get("Content-Type"), route.request)
+    return decode(body, request.headers.get(hdrs.CONTENT_TYPE), route.request)
 
 
 def decode(body: bytes, media: str | None, kind: type[T]) -> T:
@@ -91,8 +92,10 @@ def _malformed(error: Exception) -> InvalidInput:
     return InvalidInput(f"The request is malformed: {str(error)[:300]}.", "See /openapi.json.")
 
 
-async def _receive(route: routes.Route[Any], request: web.Request) -> bytes:
+async def _receive(route: routes.Route[Any], request: Request) -> bytes:
     _check_size(route, request.content_length or 0)
+    if not request.transport:
+        raise ConnectionResetError
     body = bytearray()
     try:
         with reading(request):

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import cast
 
+from aiohttp import web
+
 STRANGERS = ""
 MAX_CONNECTIONS = 20_000
 MAX_BUFFERED_BYTES = 128 << 20
@@ -68,6 +70,19 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._http.resume_writing()
+
+
+class Request(web.BaseRequest):
+    """With the connection that it came by, and the parameters in its path."""
+
+    connection: Connection
+    match_info: dict[str, str]
+
+
+def connection_of(request: web.BaseRequest) -> Connection | None:
+    """None once it has been lost."""
+    transport = request.transport
+    return cast("Connection | None", transport and transport.get_protocol())
 
 
 class Pool:

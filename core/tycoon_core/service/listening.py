@@ -10,13 +10,13 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tycoon_core.service.connections import Connection, Pool, capacity
+from tycoon_core.service.connections import Connection, Pool, Request, capacity
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.tls import Credentials
 
@@ -24,6 +24,7 @@ _BACKLOG = 4096
 _GREETING_S = 30
 _ACCEPTS_AT_ONCE = 16
 _NO_DESCRIPTOR_S = 0.1
+_CLOSE_S = 2
 _UNSENT_BYTES = 256 << 10
 _TLS_HANDSHAKE = b"\x16"
 
@@ -37,14 +38,13 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 _log = logging.getLogger(__name__)
 _log.addFilter(_is_our_fault)
-HTTP_OPTIONS: dict[str, Any] = {
+_HTTP_OPTIONS: dict[str, Any] = {
     "access_log": None,
     "logger": _log,
     "auto_decompress": False,
     "max_headers": 48,
     "read_bufsize": 1 << 16,
 }
-"""For the runner that is given to `Listener.serve`."""
 
 
 class Listener:
@@ -64,13 +64,26 @@ class Listener:
         """By the first connection, the service has raised its limit on descriptors."""
         return Pool(capacity())
 
-    async def serve(self, runner: web.AppRunner) -> None:
-        tasks = Supervisor()
+    async def serve(
+        self,
+        answer: Callable[[Any], Awaitable[web.StreamResponse]],
+        end_calls: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """`answer` gets each `Request`. In the end, `end_calls` is awaited once no more can begin."""
+        make_request = functools.partial(Request, loop=asyncio.get_running_loop())
+        server, tasks = web.Server(answer, request_factory=make_request, **_HTTP_OPTIONS), Supervisor()
         for listener in self._sockets[1:]:
-            tasks.start(self._accept(listener, runner, tasks))
-        await tasks.watch(self._accept(self._sockets[0], runner, tasks))
+            tasks.start(self._accept(listener, server, tasks))
+        try:
+            await tasks.watch(self._accept(self._sockets[0], server, tasks))
+        finally:
+            await asyncio.sleep(0)  # Requests that have just been read begin.
+            server.pre_shutdown()
+            if end_calls:
+                await end_calls()
+            await server.shutdown(_CLOSE_S)
 
-    async def _accept(self, listener: socket.socket, runner: web.AppRunner, tasks: Supervisor) -> None:
+    async def _accept(self, listener: socket.socket, server: web.Server, tasks: Supervisor) -> None:
         listener.setblocking(False)
         # Or the kernel would keep megabytes for each reader that has stalled.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
@@ -79,17 +92,16 @@ class Listener:
             await _readable(listener)
             try:
                 for _ in range(_ACCEPTS_AT_ONCE):
-                    tasks.start(self._greet(listener.accept()[0], runner))
+                    tasks.start(self._greet(listener.accept()[0], server))
             except (BlockingIOError, ConnectionError):
                 continue
             except OSError:
                 await asyncio.sleep(_NO_DESCRIPTOR_S)
 
-    async def _greet(self, accepted: socket.socket, runner: web.AppRunner) -> None:
+    async def _greet(self, accepted: socket.socket, server: web.Server) -> None:
         task = asyncio.current_task()
-        assert runner.server
         assert task
-        connection, is_open = Connection(self._pool, runner.server(), task.cancel), False
+        connection, is_open = Connection(self._pool, server(), task.cancel), False
         self._pool.add(connection)
         try:
             with accepted, contextlib.suppress(OSError):

@@ -38,7 +38,7 @@ class Figure(NamedTuple):
 
 
 # These belong to the process, so that they go on counting as it changes between standing by and leading.
-requests = Counter[tuple[str, int]]()
+requests = defaultdict[tuple[str, int], int](int)
 request_times = defaultdict[str, Timings](Timings)
 events = Counter[str]()
 syncs = Timings()

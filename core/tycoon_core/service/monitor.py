@@ -25,7 +25,7 @@ class Monitor:
         self._service = service
         self.checks: list[Callable[[], Checks]] = []
         self.figures: list[Callable[[], Iterable[Figure]]] = [self._own_figures]
-        self.replies: dict[str, Callable[[web.Request], web.Response]] = {
+        self.replies: dict[str, Callable[[web.BaseRequest], web.Response]] = {
             "/livez": lambda _: self._json(200),
             "/readyz": self._readiness,
             "/metrics": self._metrics,
@@ -47,11 +47,11 @@ class Monitor:
         body = msgspec.json.encode({"service": self._service, "version": __version__, **fields})
         return web.Response(status=status, body=body, content_type=JSON)
 
-    def _readiness(self, _: web.Request) -> web.Response:
+    def _readiness(self, _: web.BaseRequest) -> web.Response:
         ready = all((checks := self._checked()).values())
         return self._json(200 if ready else Unavailable.status, ready=ready, checks=checks)
 
-    def _metrics(self, _: web.Request) -> web.Response:
+    def _metrics(self, _: web.BaseRequest) -> web.Response:
         if time.monotonic() - self._made_at >= _FRESH_S:
             self._page = metrics.render(figure for figures in self.figures for figure in figures())
             self._made_at = time.monotonic()

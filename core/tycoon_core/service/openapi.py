@@ -1,6 +1,5 @@
 """A service's OpenAPI document, derived from its routes and their messages."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +8,7 @@ import msgspec
 from tycoon_core import __version__
 from tycoon_core.errors import Problem
 from tycoon_core.routes import JSON, MSGPACK, Route
-
-_PATH_PARAMETER = re.compile(r"\{(\w+)\}")
-
-
-def pattern(route: Route[Any]) -> str:
-    """A regular expression for the paths that the route serves."""
-    return _PATH_PARAMETER.sub("[^/]+", route.path)
+from tycoon_core.service.routing import PATH_PARAMETER
 
 
 def document(service: str, routes: Sequence[Route[Any]], sockets: Sequence[str]) -> dict[str, Any]:
@@ -56,7 +49,7 @@ def _operation(route: Route[Any], schemas: dict[Any, Any], components: dict[str,
             "required": True,
             "schema": {"type": "integer" if name == "id" else "string"},
         }
-        for name in _PATH_PARAMETER.findall(route.path)
+        for name in PATH_PARAMETER.findall(route.path)
     ]
     operation: dict[str, Any] = {
         "summary": route.summary,
