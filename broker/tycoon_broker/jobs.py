@@ -98,6 +98,10 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     floor_cores: float = 0.0
     counted: tuple[float, int, float] = (0.0, 0, 0.0)
     """How much CPU time and spending are in the usage reports, and up to when what it holds is."""
+    followers: list[int] = []
+    """The positions of the rest of its batch, until the host has said which of them ran."""
+    earlier: tuple[float, int] = (0.0, 0)
+    """The CPU time and spending in `status` that belong to the tasks before it in its batch."""
 
     @property
     def key(self) -> int:
@@ -175,6 +179,8 @@ class LiveJob:
     course: Course | None = None
     hurries: bool = False
     """A waiting request that has once been short of time goes on bidding its limit."""
+    batch_size: int = 0
+    """How many followers the next attempt may have."""
     _shape: Shape | None = None
 
     @property
@@ -219,7 +225,7 @@ class LiveJob:
     def waits_for_host(self) -> bool:
         if self.is_gang and self.attempts:
             return False
-        return bool(self.tasks.count("pending")) and not (self.finished or self.halted or self.record.after)
+        return bool(self.tasks.startable) and not (self.finished or self.halted or self.record.after)
 
     @property
     def throttled(self) -> bool:
@@ -304,6 +310,12 @@ class LiveJob:
         presence = self.hosts.setdefault(attempt.host, Presence(portion=0.0 if self.is_array else 1.0))
         presence.attempts[attempt.key] = attempt
         self.allowed_micros += attempt.allowance_micros or 0
+        self.tasks.reserve(attempt.followers)
+
+    def exchange(self, attempt: Attempt, successor: Attempt) -> None:
+        """Both have the same key."""
+        del self.attempts[attempt.position]
+        self.attempts[successor.position] = self.hosts[attempt.host].attempts[attempt.key] = successor
 
     def remove(self, attempt: Attempt) -> None:
         del self.attempts[attempt.position], self.hosts[attempt.host].attempts[attempt.key]

@@ -13,7 +13,7 @@ from itertools import islice
 
 import msgspec
 
-from tycoon_broker import endings, gangs, requests, usage
+from tycoon_broker import batches, endings, gangs, requests, usage
 from tycoon_broker.bids import Bids, Link
 from tycoon_broker.books import Books, Stake
 from tycoon_broker.groups import Kind, Spot
@@ -25,6 +25,7 @@ from tycoon_broker.records import Records
 from tycoon_broker.tasks import MAX_ATTEMPTS
 from tycoon_core.dependencies import is_met
 from tycoon_core.messages import link
+from tycoon_core.messages.batches import Done
 from tycoon_core.messages.link import Status
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.selectors import parse_spread
@@ -188,6 +189,8 @@ class Lifecycle:
             )
             attempt.line, attempt.hold, attempt.opening_micros = job.line(position), hold, opening_micros
             attempt.opening_pace_micros = opening_pace_micros
+            if job.batch_size and book.offer.runs_batches:
+                attempt.followers = batches.reserve(job, self.bids.width(job))
             record.launches += 1
             job.add(attempt)
             if not job.is_array:
@@ -241,7 +244,22 @@ class Lifecycle:
             rendezvous=job.record.rendezvous,
             lease_s=self.lease_s if job.may_repeat else None,
         )
-        channel.send(link.Assign(terms, msgspec.Raw(job.payload), self.bids.is_solvent(job), attempt.line))
+        payload, followers = msgspec.Raw(job.payload), batches.followers(job, attempt)
+        channel.send(link.Assign(terms, payload, self.bids.is_solvent(job), attempt.line, followers))
+
+    def settle_batch(self, job: LiveJob, attempt: Attempt, status: Status, done: list[Done]) -> Attempt:
+        """Returns the attempt as it goes on, at the task that the batch has come to."""
+        *ended, attempt = batches.settle(job, attempt, status, done)
+        self._store_followers(job, ended)
+        self.records.save_tasks(job, attempt.position)
+        self.records.save_attempt(attempt)
+        self.touch(job)
+        return attempt
+
+    def _store_followers(self, job: LiveJob, ended: list[Attempt]) -> None:
+        if ended:
+            self.records.save_tasks(job, *(task.position for task in ended))
+            self.records.save_history(ended)
 
     def stop(self, job: LiveJob, attempt: Attempt, cause: StopCause | None = None) -> None:
         """Without a cause, it is the job's cancellation or a stop that was decided earlier."""
@@ -260,6 +278,7 @@ class Lifecycle:
     def take_back(self, job: LiveJob, attempt: Attempt) -> None:
         """Its host has started nothing."""
         job.tasks.take_back(attempt.position)
+        job.tasks.release(attempt.followers)
         job.record.host = None
         self._close(job, attempt, keep=False)
 
@@ -283,6 +302,9 @@ class Lifecycle:
         retries = 0 if job.halted or job.is_gang else record.plan.retries
         requeued = status.reason == "preempted" and not job.is_gang
         state = job.tasks.end(attempt.position, "pending" if requeued else status.state, retries)
+        if job.is_array:
+            self._store_followers(job, batches.lose(job, attempt, retries))
+            batches.note_end(job, status)
         if state == "succeeded":
             record.succeeded_work_s += status.work_s
         if not job.is_array and state != "pending":

@@ -1,7 +1,7 @@
-"""Brings the broker's stored data from format 1, which had one attempt at one task for each job, to format 2.
+"""Brings the broker's stored data to the present format.
 
-Finished jobs need no change. Everything is written in one batch with the new stamp, so a crash leaves either
-format whole.
+Format 1 had one attempt at one task for each job, though its finished jobs need no change. Format 2 lacks
+only followers. Everything is written in one batch with the new stamp, so a crash leaves either format whole.
 """
 
 import msgspec
@@ -18,6 +18,13 @@ class _FirstFormat(JobRecord):
 
 
 async def upgrade(store: Store) -> None:
+    if int(await store.read("GET", "format")) == 1:
+        await _part_attempts_from_jobs(store)
+    store.write("SET", "format", FORMAT)
+    await store.commit()
+
+
+async def _part_attempts_from_jobs(store: Store) -> None:
     placed = []
     for job_id in await store.read("SMEMBERS", "unfinished"):
         record = msgspec.msgpack.decode(await store.read("HGET", "jobs", job_id), type=_FirstFormat)
@@ -32,5 +39,3 @@ async def upgrade(store: Store) -> None:
         record.status, record.epoch = Status(started_at=status.started_at), None
         record.launches, record.row = 1, bytes(tasks.rows)
         store.write("HSET", "jobs", terms.id, msgspec.msgpack.encode(record))
-    store.write("SET", "format", FORMAT)
-    await store.commit()

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
+from itertools import chain, groupby
 from typing import TypeVar
 
 import msgspec
@@ -26,7 +27,7 @@ from tycoon_core.service.sweeping import Sweeper
 from tycoon_core.units import format_duration
 
 T = TypeVar("T")
-FORMAT = 2
+FORMAT = 3
 RERUN_DAYS = 30
 ENDED = "ended:*"
 """Finished jobs, and below those that can be run again, each with the running time at which it ended."""
@@ -146,12 +147,15 @@ class Records:
         if self.news:
             self.news.note(job.id, job.record.terms.owner, has_ended=job.finished)
 
-    def save_tasks(self, job: LiveJob, position: int | None = None) -> None:
-        """One task's row, or all."""
-        if position is None:
+    def save_tasks(self, job: LiveJob, *positions: int) -> None:
+        """These tasks' rows, or with none all."""
+        if not positions:
             self.store.write("SET", f"tasks:{job.id}", bytes(job.tasks.rows))
         elif job.is_array:
-            self.store.write("SETRANGE", f"tasks:{job.id}", position * ROW.size, job.tasks.row(position))
+            for _, neighbours in groupby(enumerate(positions), lambda pair: pair[1] - pair[0]):
+                run = [position * ROW.size for _, position in neighbours]
+                rows = bytes(job.tasks.rows[run[0] : run[-1] + ROW.size])
+                self.store.write("SETRANGE", f"tasks:{job.id}", run[0], rows)
 
     def save_attempt(self, attempt: Attempt) -> None:
         self.store.write("HSET", "attempts", attempt.key, _encode(attempt))
@@ -166,8 +170,12 @@ class Records:
     def close_attempt(self, attempt: Attempt, *, keep: bool) -> None:
         self.store.write("HDEL", "attempts", attempt.key)
         if keep:
-            field = f"{attempt.position}.{attempt.number}"
-            self.store.write("HSET", f"history:{attempt.job}", field, _encode(attempt))
+            self.save_history([attempt])
+
+    def save_history(self, ended: list[Attempt]) -> None:
+        """Attempts of one job."""
+        fields = ((b"%d.%d" % (attempt.position, attempt.number), _encode(attempt)) for attempt in ended)
+        self.store.write("HSET", f"history:{ended[0].job}", *chain.from_iterable(fields))
 
     def save_upload(self, job: LiveJob, archive: bytes) -> None:
         """It is kept while the job can run or be run again, and only in Redis."""

@@ -3,8 +3,10 @@
 A plain job is a job of one task.
 """
 
+import heapq
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from tycoon_core.messages.jobs import State, TaskCounts
 
@@ -15,9 +17,9 @@ _STATES: tuple[State, ...] = ("pending", "running", "succeeded", "failed", "canc
 """Stored by their places here."""
 _CODES = {state: code for code, state in enumerate(_STATES)}
 _PENDING = _CODES["pending"]
-_UNLESS_SUCCEEDED = bytes(
-    _PENDING if state in ("failed", "cancelled") else _CODES[state] for state in _STATES
-)
+_RESERVED = len(_STATES)
+"""A pending task that waits at a host for its turn in a batch. Its row says only that it is pending."""
+_UNLESS_SUCCEEDED = bytes.maketrans(bytes([_CODES["failed"], _CODES["cancelled"]]), bytes([_PENDING] * 2))
 
 
 class TaskTable:
@@ -29,15 +31,19 @@ class TaskTable:
 
     def _load(self, rows: bytearray) -> None:
         self.rows, self._states, self._first_pending = rows, rows[:: ROW.size], 0
-        self._tally = [self._states.count(code) for code in range(len(_STATES))]
+        self._tally = [self._states.count(code) for code in range(_RESERVED + 1)]
         self._tally[_PENDING] += self.total - len(self._states)
 
     def count(self, state: State) -> int:
-        return self._tally[_CODES[state]]
+        return self._tally[_CODES[state]] + self._tally[_RESERVED] * (state == "pending")
 
     @property
     def unfinished(self) -> int:
         return self.count("pending") + self.count("running")
+
+    @property
+    def startable(self) -> int:
+        return self._tally[_PENDING]
 
     @property
     def reached(self) -> int:
@@ -50,7 +56,7 @@ class TaskTable:
 
     def counts(self, *, job_finished: bool) -> TaskCounts:
         """Tasks that their job ended without are cancelled."""
-        pending, running, succeeded, failed, cancelled = self._tally
+        pending, running, succeeded, failed, cancelled = map(self.count, _STATES)
         dropped = pending * job_finished
         return TaskCounts(self.total, pending - dropped, running, succeeded, failed, cancelled + dropped)
 
@@ -63,20 +69,34 @@ class TaskTable:
     def attempt(self, position: int) -> int:
         return self._read(position)[2]
 
-    def row(self, position: int) -> bytes:
-        return ROW.pack(*self._read(position))
-
     def positions(self, state: State, start: int = 0) -> Iterator[int]:
+        found = self._find(_CODES[state], start)
+        return heapq.merge(found, self._find(_RESERVED, start)) if state == "pending" else found
+
+    def _find(self, code: int, start: int) -> Iterator[int]:
         position = start
-        while (position := self._states.find(_CODES[state], position)) >= 0:
+        while (position := self._states.find(code, position)) >= 0:
             yield position
             position += 1
-        if state == "pending":
+        if code == _PENDING:
             yield from range(max(start, self.reached), self.total)
 
-    def start(self) -> int:
-        """Begin an attempt at the first pending task, and return its position."""
-        position = self._first_pending = next(self.positions("pending", self._first_pending))
+    def reserve(self, positions: Iterable[int]) -> None:
+        for position in positions:
+            self._mark(position, _RESERVED)
+
+    def reserve_next(self, count: int) -> list[int]:
+        self.reserve(positions := list(islice(self._find(_PENDING, self._first_pending), count)))
+        return positions
+
+    def release(self, positions: Iterable[int]) -> None:
+        for position in positions:
+            self._mark(position, _PENDING)
+
+    def start(self, position: int | None = None) -> int:
+        """Begin an attempt at this task or the first that can start, and return its position."""
+        if position is None:
+            position = self._first_pending = next(self._find(_PENDING, self._first_pending))
         _, failures, attempt = self._read(position)
         self._write(position, "running", failures, attempt + 1)
         return position
@@ -103,9 +123,11 @@ class TaskTable:
 
     def reopen(self) -> None:
         """Make every task that failed or was cancelled pending, and give all their retries back."""
-        self.rows[:: ROW.size] = self._states.translate(_UNLESS_SUCCEEDED.ljust(256))
+        reserved = list(self._find(_RESERVED, 0))
+        self.rows[:: ROW.size] = self.rows[:: ROW.size].translate(_UNLESS_SUCCEEDED)
         self.rows[1 :: ROW.size] = bytes(self.reached)
         self._load(self.rows)
+        self.reserve(reserved)
 
     def _read(self, position: int) -> tuple[int, int, int]:
         return (
@@ -113,12 +135,15 @@ class TaskTable:
         )
 
     def _write(self, position: int, state: State, failures: int, attempt: int) -> None:
-        code = _CODES[state]
-        if position == self.reached:
-            self._states.append(_PENDING)
+        self._mark(position, _CODES[state])
+        ROW.pack_into(self.rows, position * ROW.size, _CODES[state], failures, attempt)
+
+    def _mark(self, position: int, code: int) -> None:
+        if (new := position + 1 - len(self._states)) > 0:
+            self._states += bytes(new)
+            self.rows += bytes(new * ROW.size)
         self._tally[self._states[position]] -= 1
         self._tally[code] += 1
         self._states[position] = code
-        self.rows[position * ROW.size : (position + 1) * ROW.size] = ROW.pack(code, failures, attempt)
         if code == _PENDING:
             self._first_pending = min(self._first_pending, position)

@@ -32,7 +32,7 @@ async def feed(parts: Parts, job: HostJob, piece: Input) -> Intake:
     )
     before, window = job.fed, (piece.window.rows, piece.window.columns) if piece.window else None
     if not job.over:
-        parts.keeper.send(protocol.Feed(job.state.terms.key, piece.offset, piece.data, piece.end, window))
+        parts.keeper.send(protocol.Feed(job.key, piece.offset, piece.data, piece.end, window))
     if not await job.changes.until(lambda: job.over or job.fed is not before, _ANSWER_S):
         return Intake()
     if piece.end and job.state.terms.feed == "pty":  # A terminal's input ends with its job.
@@ -62,7 +62,7 @@ async def watch_writer(parts: Parts, job: HostJob) -> None:
             job.stop(_HUNG_UP)
             return
         else:
-            parts.keeper.send(protocol.Abandon(job.state.terms.key))
+            parts.keeper.send(protocol.Abandon(job.key))
             await _rest(job, _CHECK_S)
 
 

@@ -9,7 +9,7 @@ from tycoon_hostagent.parts import Parts
 
 
 def figures(parts: Parts, jobs: Jobs) -> Iterator[Figure]:
-    statuses, offer = [job.state.status for job in jobs.unfinished()], parts.offer
+    statuses, offer = [job.state.status for job in jobs.roll.unfinished()], parts.offer
     tasks = {state: sum(each.state == state for each in statuses) for state in ("pending", "running")}
     shortfall = max((each.paid_cores - each.measured_cores for each in statuses), default=0)
     paying = to_credits(sum(each.paying_micros for each in statuses))

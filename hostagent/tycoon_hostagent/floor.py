@@ -7,16 +7,17 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
 from signal import SIGKILL
 
 from tycoon_core.money import HOUR_S
+from tycoon_core.service.tasks import Changes
 from tycoon_core.units import format_duration
 from tycoon_hostagent import demand
 from tycoon_hostagent.auction import Auctioneer
 from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.parts import Parts
 from tycoon_hostagent.prices import PriceHistory, PriceHour
+from tycoon_hostagent.roll import Roll
 from tycoon_hostagent.state import Outcome
 
 TICK_S = 0.25
@@ -38,24 +39,26 @@ NOTES = {
 class Floor:
     """Jobs are kept by their attempts' keys; charges go to the job's id, which all its tasks share."""
 
-    def __init__(self, parts: Parts, report: Callable[[list[HostJob]], None]) -> None:
+    def __init__(self, parts: Parts, roll: Roll) -> None:
         self._auction = Auctioneer(len(parts.cpus))
         self._driver, self._cashier, self._state = parts.driver, parts.cashier, parts.state
         self._host = parts.host
         self._holdings, self._process_cap = parts.holdings, parts.process_cap
         self._progress, self._cluster_now = parts.progress, parts.session.now
         self.prices = PriceHistory(parts.state.load(PriceHour))
-        self._report = report
+        self._roll = roll
         self._jobs: dict[int, HostJob] = {}
         self._occupied = asyncio.Event()
         self._reported: dict[int, tuple[float, float, str | None]] = {}
+        self._changed: dict[HostJob, None] = {}
+        self._has_changes, self._rounds = asyncio.Event(), Changes()
 
     @property
     def price_micros(self) -> float:
         return self._auction.price_micros
 
     def enter(self, job: HostJob) -> None:
-        key = job.state.terms.key
+        key = job.key
         job.watched = (job.state.metered_at, job.state.cpu_ns)
         self._jobs[key], self._auction.bidders[key] = job, job.bidder
         self._occupied.set()
@@ -70,7 +73,7 @@ class Floor:
 
     def leave(self, job: HostJob) -> None:
         """Charge the job for the last time."""
-        key = job.state.terms.key
+        key = job.key
         if key in self._jobs:
             self._meter(time.monotonic(), sample=False)
             job.blame(self._holdings.meter_memory(job.state))
@@ -79,16 +82,41 @@ class Floor:
             self._reported.pop(key, None)
             self.clear()
 
+    def restart_clock(self, job: HostJob) -> None:
+        """Charge for the tasks of a batch that are done, whose time does not count against the next one's."""
+        if job.key in self._jobs:
+            self._meter(time.monotonic(), sample=False)
+            self.clear()
+        job.state.status.work_s = job.state.progress_s = 0
+
     def set_rent(self, job: HostJob, rent_micros: float) -> None:
         job.tally.advance(time.monotonic(), job.bid_micros, rent_micros)
 
     def holds(self, job: HostJob) -> bool:
-        return job.state.terms.key in self._jobs
+        return job.key in self._jobs
+
+    def enforce(self, job: HostJob) -> None:
+        """Clear, store and report for a job whose terms have changed. Those that come together share that."""
+        self._changed[job] = None
+        self._has_changes.set()
+
+    async def enforced(self) -> None:
+        await self._rounds.until(lambda: not self._changed, None)
+
+    async def enforce_changes(self) -> None:
+        while await self._has_changes.wait():
+            self._has_changes.clear()
+            changed, self._changed = [job for job in self._changed if self._roll.get(job.key) is job], {}
+            self.clear()
+            self._state.save(*(job.state for job in changed))
+            self._roll.report(changed)
+            self._rounds.notify()
 
     def clear(self) -> None:
         now = time.monotonic()
         rates = self._fund_bids(now)
         self._auction.clear(now)
+        self._roll.price_micros = self.price_micros
         self._driver.apply({job.state.slot: job.bidder for job in self._jobs.values()})
         for job in self._jobs.values():
             status, bidder = job.state.status, job.bidder
@@ -168,7 +196,7 @@ class Floor:
 
     def _has_moved(self, job: HostJob) -> bool:
         status = job.state.status
-        wanted, paid, reason = self._reported.get(job.state.terms.key, (-1, -1, None))
+        wanted, paid, reason = self._reported.get(job.key, (-1, -1, None))
         moved = max(abs(status.wanted_cores - wanted), abs(status.paid_cores - paid))
         return moved > _NOTICEABLE_CORES or status.reason != reason
 
@@ -177,7 +205,7 @@ class Floor:
             status = job.state.status
             self._reported[key] = (status.wanted_cores, status.paid_cores, status.reason)
         self._state.commit()
-        self._report(list(self._jobs.values()))
+        self._roll.report(self._jobs.values())
 
     def _meter(self, now: float, *, sample: bool) -> None:
         assumed = {key: job.bidder.demand for key, job in self._jobs.items()}

@@ -1,8 +1,10 @@
 """One attempt on this host, as the agent follows it."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 from tycoon_core.messages.inputs import PATIENCE_S
+from tycoon_core.messages.link import Report
 from tycoon_core.service.tasks import Changes
 from tycoon_hostagent.auction import Bidder
 from tycoon_hostagent.holdings import Tally
@@ -10,8 +12,9 @@ from tycoon_hostagent.keeper.protocol import Fate, Fed
 from tycoon_hostagent.state import JobState, Outcome
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class HostJob:
+    key: int
     state: JobState
     bidder: Bidder
     trusted_until: float = 0.0
@@ -36,6 +39,15 @@ class HostJob:
     fed_at: float = 0.0
     patience_s: float = PATIENCE_S
     """How long after `fed_at` its input counts as cut off."""
+
+    @classmethod
+    def of(cls, state: JobState) -> Self:
+        terms = state.terms
+        return cls(terms.key, state, Bidder(terms.cpus, demand=terms.cpus, array=terms.array))
+
+    def report(self) -> Report:
+        state = self.state
+        return Report(self.key, state.terms.bid, state.status, None if state.followers else state.done)
 
     @property
     def over(self) -> bool:

@@ -47,7 +47,7 @@ class HostRoutes:
 
     def _find(self, call: Call) -> list[HostJob]:
         """The job's attempts that are under way here, or else a plain job's last one."""
-        attempts = self._jobs.attempts_of(call.job_id)
+        attempts = self._jobs.roll.attempts_of(call.job_id)
         ended = [job for job in attempts[-1:] if job.state.terms.task is None]
         if found := [job for job in attempts if not job.state.status.finished] or ended:
             return found
@@ -81,6 +81,7 @@ class HostRoutes:
                 "Only the broker steers a bid or raises a budget.", "At a host, bid a rate or an urgency."
             )
         self._jobs.set_bid(jobs, link.make_bid(request, self._parts.session.now(), terms.bid))
+        await self._jobs.floor.enforced()
         return self._view(call, jobs)
 
     async def _addresses(self, call: Call, _: None) -> dict[str, str]:
@@ -96,7 +97,7 @@ class HostRoutes:
         return self._jobs.floor.prices.points(self._parts.session.now(), query.since_s)
 
     async def _input(self, call: Call, piece: Input) -> Intake:
-        for job in self._jobs.attempts_of(call.job_id):
+        for job in self._jobs.roll.attempts_of(call.job_id):
             if job.state.terms.feed in ("pipe", "pty") and not job.state.status.finished:
                 return await feeding.feed(self._parts, job, piece)
         return Intake()
@@ -105,13 +106,13 @@ class HostRoutes:
         """One attempt's output."""
         wanted = (query.task, query.attempt or 1)
         path = f"{self._parts.folder}/{logfile.log_path(call.job_id, *wanted)}"
-        attempts = self._jobs.attempts_of(call.job_id)
+        attempts = self._jobs.roll.attempts_of(call.job_id)
         job = next(
             (job for job in attempts if (job.state.terms.task, job.state.terms.attempt) == wanted), None
         )
         if job and query.wait_s and logfile.size(path) <= query.offset:
             writes = job.writes
-            self._parts.keeper.send(Watch(job.state.terms.key, query.offset))
+            self._parts.keeper.send(Watch(job.key, query.offset))
             await job.changes.until(lambda: job.writes != writes or job.state.status.finished, query.wait_s)
         # Judged before reading, so that `finished` never hides output written in between.
         finished = job is None or job.state.status.finished

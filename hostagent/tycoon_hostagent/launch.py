@@ -1,16 +1,19 @@
-"""The two ends of a job's life as pure translations: what to exec, and what its exit means."""
+"""The two ends of a job's life as translations: what to exec, and what its exit means."""
 
 import math
 import signal
 
 import msgspec
+from msgspec.structs import replace
 
 from tycoon_core import each_line
 from tycoon_core.messages.inputs import Window
-from tycoon_core.messages.link import Payload, Terms
+from tycoon_core.messages.link import Assign, Payload, Terms
 from tycoon_core.text import text_bytes
-from tycoon_hostagent import logfile, slurm_names, uploads
-from tycoon_hostagent.keeper.protocol import Fate, Launch, Prepare, Program
+from tycoon_hostagent import logfile, ranks, slurm_names, uploads
+from tycoon_hostagent.keeper.protocol import Fate, Launch, Program, Step
+from tycoon_hostagent.parts import Parts
+from tycoon_hostagent.slots import Slot
 from tycoon_hostagent.state import Outcome
 
 OLD_KEEPER = (
@@ -31,64 +34,79 @@ def least_edition(terms: Terms, payload: Payload) -> int:
     return int(bool(terms.feed or terms.upload_bytes or payload.stdin or has_files))
 
 
-def encode_program(
-    terms: Terms,
-    payload: Payload,
-    line: bytes | None,
-    host: str,
-    unix_user: str,
-    given: dict[bytes, bytes],
-    defaults: dict[bytes, bytes],
-    most_for_user: int = 0,
-) -> bytes:
-    """The submitter's variables override `defaults`, and `given` overrides those."""
-    threads = b"%d" % math.ceil(terms.cpus)
-    env = {b"OMP_NUM_THREADS": threads, **defaults}
-    env.update((name.encode(), text_bytes(value)) for name, value in payload.env.items())
-    env |= {b"TYCOON_CPUS": threads, **given, **marks(terms)}
-    if payload.slurm:
-        env |= slurm_names.variables(terms, host)
-    has_files = payload.output or payload.error
-    argv = [text_bytes(word) for word in terms.command]
-    if line is not None:
-        env[each_line.VARIABLE], argv = line, each_line.with_line(argv, line)
-    cwd = None if terms.cwd is None else text_bytes(terms.cwd)
-    return msgspec.msgpack.encode(
-        Program(
-            terms.owner,
-            unix_user,
-            argv,
-            payload.script,
-            env,
-            cwd,
-            payload.umask,
-            expendable=terms.mem_bytes is None,
-            most_for_user=most_for_user,
-            output_files=slurm_names.output_files(terms, payload, host, unix_user) if has_files else [],
-            stdin=payload.stdin,
-            helpers=slurm_names.helpers(payload),
-            archive=uploads.archive_path(terms) if terms.upload_bytes else "",
-        )
-    )
-
-
 def log_path(terms: Terms) -> str:
     return logfile.log_path(terms.id, terms.task, terms.attempt)
 
 
-def order(terms: Terms, payload: Payload, place: Prepare, program: bytes, max_log_bytes: int) -> Launch:
-    window = payload.window or Window()
+def order(parts: Parts, assign: Assign, payload: Payload, slot: Slot, interface: str | None) -> Launch:
+    terms, window = assign.terms, payload.window or Window()
     return Launch(
         terms.key,
-        place,
+        slot.place,
         log_path(terms),
         payload.script is not None,
-        program,
+        msgspec.msgpack.encode(_program(parts, assign, payload, slot, interface)),
         pausable=terms.gpu_mem_bytes is not None,
-        max_log_bytes=max_log_bytes,
+        max_log_bytes=parts.bounds.max_log_bytes,
         is_fed=terms.feed is not None,
         window=(window.rows, window.columns) if terms.feed == "pty" else None,
+        follower_logs=[logfile.log_path(terms.id, each.task, each.attempt) for each in assign.followers],
     )
+
+
+def _program(parts: Parts, assign: Assign, payload: Payload, slot: Slot, interface: str | None) -> Program:
+    terms, host = assign.terms, parts.session.name.partition(":")[2]
+    unix_user, argv = parts.host.members[terms.owner].unix_user, list(map(text_bytes, terms.command))
+
+    def step(task: Terms, line: bytes | None) -> Step:
+        own = marks(task) | (slurm_names.variables(task, host) if payload.slurm else {})
+        has_files = payload.output or payload.error
+        files = slurm_names.output_files(task, payload, host, unix_user) if has_files else []
+        if line is None:
+            return Step(None, own, files)
+        return Step(each_line.with_line(argv, line), own | {each_line.VARIABLE: line}, files)
+
+    first = step(terms, assign.line)
+    program = Program(
+        terms.owner,
+        unix_user,
+        first.argv or argv,
+        payload.script,
+        _shared_variables(parts, terms, payload, slot, interface),
+        None if terms.cwd is None else text_bytes(terms.cwd),
+        payload.umask,
+        expendable=terms.mem_bytes is None,
+        most_for_user=parts.process_cap.most_for_user,
+        output_files=first.output_files,
+        stdin=payload.stdin,
+        helpers=slurm_names.helpers(payload),
+        archive=uploads.archive_path(terms) if terms.upload_bytes else "",
+    )
+    if not assign.followers:
+        program.env |= first.env
+        return program
+    program.own_env, program.census_file = first.env, parts.driver.census_file(slot.place.slot)
+    program.witness_files = [*parts.driver.witness_files(slot.place.slot), slot.progress_path]
+    program.followers = [
+        step(replace(terms, task=each.task, attempt=each.attempt), each.line) for each in assign.followers
+    ]
+    return program
+
+
+def _shared_variables(
+    parts: Parts, terms: Terms, payload: Payload, slot: Slot, interface: str | None
+) -> dict[bytes, bytes]:
+    """The submitter's override the defaults, but not what Tycoon has to tell the job."""
+    threads = b"%d" % math.ceil(terms.cpus)
+    return {
+        b"OMP_NUM_THREADS": threads,
+        **ranks.defaults(terms, interface),
+        **{name.encode(): text_bytes(value) for name, value in payload.env.items()},
+        b"TYCOON_CPUS": threads,
+        b"TYCOON_PROGRESS": slot.progress_path.encode(),
+        **ranks.variables(terms),
+        **parts.holdings.gpus.environment(terms.cards),
+    }
 
 
 def judge(fate: Fate | None, stop: Outcome | None) -> tuple[Outcome, int | None]:

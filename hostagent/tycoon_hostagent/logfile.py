@@ -64,7 +64,7 @@ def size(path: str) -> int:
 
 
 def remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    if os.access(f"{path}.tail", os.F_OK):
         shutil.rmtree(f"{path}.tail")
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
@@ -78,6 +78,11 @@ class Writer:
         self._cap_bytes = cap_bytes and max(cap_bytes, _LEAST_CAP_BYTES)
         self._starts: deque[int] = deque()
         self.size = self.dropped_bytes = 0
+
+    def start_afresh(self) -> None:
+        """A broker restored from an old copy hands out ids again; their output is not this job's."""
+        with contextlib.suppress(OSError):
+            remove(self.path)
 
     def append(self, stream: int, data: bytes) -> None:
         """Add a whole frame, or raise OSError and add nothing."""

@@ -8,7 +8,7 @@ import struct
 from urllib.parse import urlsplit
 
 from tycoon_core.messages import link
-from tycoon_hostagent.keeper.spare import refusal_of
+from tycoon_hostagent.keeper.spawning import refusal_of
 
 _PORTS = range(20000, 30000)
 """Below those that Linux hands to outgoing connections, which could take a port before rank 0 does."""

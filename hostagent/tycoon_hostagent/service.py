@@ -47,6 +47,7 @@ class Agent:
         self._tasks.start(self._follow_keeper())
         await self._has_keeper.wait()
         self._tasks.start(self._jobs.floor.run())
+        self._tasks.start(self._jobs.floor.enforce_changes())
         self._tasks.start(self._parts.cashier.run())
         self._tasks.start(self._parts.holdings.gpus.run(self._offer_afresh))
         await self._parts.holdings.gpus.first_look()
@@ -69,7 +70,7 @@ class Agent:
         parts = self._parts
         await self._jobs.close()
         parts.driver.close()
-        busy = {job.state.terms.owner for job in self._jobs.unfinished()}
+        busy = {job.state.terms.owner for job in self._jobs.roll.unfinished()}
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(parts.cashier.close(busy), _LAST_CLAIMS_S)
         await parts.transport.close()
@@ -85,7 +86,7 @@ class Agent:
 
     def _present_condition(self) -> link.Condition:
         holdings, arrears = self._parts.holdings, self._parts.cashier.arrears_micros()
-        if (trouble := self._jobs.trouble()) != self._trouble:
+        if (trouble := self._jobs.roll.trouble()) != self._trouble:
             self._trouble = trouble
             if trouble:
                 logs.event("host_troubled", f"This host takes no new job: it is {trouble}.", logging.WARNING)
@@ -104,22 +105,20 @@ class Agent:
         async for message in self._parts.keeper.messages():
             match message:
                 case protocol.Fate():
-                    self._jobs.on_fate(message)
+                    self._jobs.attendant.on_fate(message)
                 case protocol.Wrote():
-                    self._jobs.on_wrote(message.job)
+                    self._jobs.attendant.on_wrote(message.job)
                 case protocol.Inventory():
-                    self._jobs.on_inventory(message)
+                    self._jobs.attendant.on_inventory(message)
                     self._has_keeper.set()
 
     def _hello(self) -> link.Hello:
         self._condition = self._present_condition()
-        return link.Hello(
-            self._parts.offer, self._jobs.reports(list(self._jobs.known.values())), self._condition
-        )
+        return link.Hello(self._parts.offer, [job.report() for job in self._jobs.roll.all()], self._condition)
 
     def _stop_all(self) -> None:
-        for job in self._jobs.unfinished():
-            self._jobs.on_stop(job.state.terms.key)
+        for job in self._jobs.roll.unfinished():
+            self._jobs.on_stop(job.key)
 
     def _receive(self, message: link.FromBroker) -> None:
         match message:

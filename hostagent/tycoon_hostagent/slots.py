@@ -3,13 +3,11 @@
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import Sequence
 from signal import SIGKILL
+from typing import NamedTuple
 
-from tycoon_hostagent.drivers.base import Driver
 from tycoon_hostagent.keeper.protocol import Prepare
-from tycoon_hostagent.keeper_link import KeeperLink
-from tycoon_hostagent.progress import ProgressFiles
+from tycoon_hostagent.parts import Parts
 
 _SPARES = 2
 _PARENTS = "parents"
@@ -18,20 +16,20 @@ _REFILL_DELAY_S = 0.005
 """Long enough that forking the next spare does not compete with the job that has just taken one."""
 
 
+class Slot(NamedTuple):
+    place: Prepare
+    progress_path: str
+
+
 class Slots:
-    def __init__(
-        self, driver: Driver, keeper: KeeperLink, progress: ProgressFiles, cpus: Sequence[int]
-    ) -> None:
-        self._progress = progress
-        self._driver = driver
-        self._keeper = keeper
-        self._cpus = list(cpus)
-        self._exit_files = driver.create(_PARENTS)
-        self._spares: deque[tuple[Prepare, str]] = deque()
+    def __init__(self, parts: Parts) -> None:
+        self._progress, self._driver, self._keeper = parts.progress, parts.driver, parts.keeper
+        self._cpus, self._process_cap = parts.cpus, parts.process_cap
+        self._exit_files = self._driver.create(_PARENTS)
+        self._spares: deque[Slot] = deque()
         self._refill: asyncio.TimerHandle | None = None
 
-    def take(self) -> tuple[Prepare, str]:
-        """A slot, and the path of its progress file."""
+    def take(self) -> Slot:
         self._refill = self._refill or asyncio.get_running_loop().call_later(_REFILL_DELAY_S, self.fill)
         return self._spares.popleft() if self._spares else self._make()
 
@@ -39,7 +37,7 @@ class Slots:
         self._refill = None
         while len(self._spares) < _SPARES:
             self._spares.append(self._make())
-            self._keeper.send(self._spares[-1][0])
+            self._keeper.send(self._spares[-1].place)
 
     def abandon_spares(self) -> None:
         """Their processes went with the keeper's connection."""
@@ -57,11 +55,12 @@ class Slots:
         if not job_slots:
             self._progress.remove_all()
 
-    def _make(self) -> tuple[Prepare, str]:
+    def _make(self) -> Slot:
         slot = f"slot-{secrets.token_hex(6)}"
         entry_files = self._driver.create(slot)
         place = Prepare(slot, entry_files, self._exit_files, self._cpus, self._driver.thaw_files(slot))
-        return place, self._progress.create(slot)
+        self._process_cap.admit(slot)
+        return Slot(place, self._progress.create(slot))
 
     async def vacate(self, slot: str) -> None:
         """Wait until no process is left in the slot."""
@@ -78,3 +77,4 @@ class Slots:
             await asyncio.sleep(pause_s)
             pause_s = min(pause_s * 2, 1)
         self._progress.remove(slot)
+        self._process_cap.release(slot)

@@ -17,13 +17,14 @@ import msgspec
 
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.batches import Done
 from tycoon_core.messages.jobs import State
 from tycoon_core.messages.link import Status, Terms
 from tycoon_hostagent.prices import PriceHour
 from tycoon_hostagent.purse import Purse
 
-FORMAT = 2
-"""Format 1 differs only in lacking fields that have defaults, and price history."""
+FORMAT = 3
+"""Earlier formats differ only in lacking fields that have defaults, and the first also price history."""
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -47,6 +48,9 @@ class JobState(msgspec.Struct):
     """Set once the agent has begun to stop the job, with the outcome that it will report."""
     is_confined: bool = False
     """False for a job from before memory limits were enforced."""
+    followers: list[tuple[int, int]] = []
+    """Each one's task and attempt, until the keeper has said which are `done`."""
+    done: list[Done] = []
 
 
 class HostState(msgspec.Struct):

@@ -6,6 +6,7 @@ A job's command is its name, and then for each run in turn how long it takes and
 import asyncio
 import itertools
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
 from signal import SIGKILL, SIGTERM
 
@@ -13,6 +14,7 @@ import msgspec
 
 from faults.auditor import Run
 from faults.loop import Machine, Process
+from tycoon_core.messages.batches import BATCH_S, Done
 from tycoon_hostagent.drivers.base import Driver
 from tycoon_hostagent.keeper import protocol
 
@@ -90,6 +92,8 @@ class Child:
     cores: float = 0.0
     cpu_s: float = 0.0
     metered_at: float = 0.0
+    go_on: Callable | None = None
+    """Starts the next task of its batch."""
 
     def meter(self, now):
         if self.run.ended_s is None:
@@ -103,29 +107,50 @@ class Host(Machine):
         self.world, self.loop, self.cores = world, world.loop, cores
         self.disk, self.boots, self.is_off = Disk(world.loop), 0, False
         self.slots, self.keeper, self.handover = {}, None, (None, [])
+        self.keeper_edition = protocol.EDITION
         self.state = None
         """The agent's StateFile."""
         self._pids = itertools.count(100)
 
     def start(self, keeper, launch, fate):
-        program, now = msgspec.msgpack.decode(launch.program, type=protocol.Program), self.loop.now
-        name, *outcomes = (word.decode() for word in program.argv)
-        task, attempt = program.env.get(b"TYCOON_TASK_ID"), int(program.env[b"TYCOON_ATTEMPT"])
+        program = msgspec.msgpack.decode(launch.program, type=protocol.Program)
+        envs = [program.env | own for own in (program.own_env, *(step.env for step in program.followers))]
+        self._start_task(keeper, launch.place.slot, program.argv, envs, fate, [], self.loop.now + BATCH_S)
+
+    def _start_task(self, keeper, slot, argv, envs, fate, done, deadline):
+        (env, *later), now = envs, self.loop.now
+        name, *outcomes = (word.decode() for word in argv)
+        task, attempt = env.get(b"TYCOON_TASK_ID"), int(env[b"TYCOON_ATTEMPT"])
         seconds, code = outcomes[(int(task or 0) + attempt - 1) % len(outcomes)].split(":")
         run = Run(name, task and int(task), attempt, now)
-        child = Child(next(self._pids), run, keeper, fate, int(program.env[b"TYCOON_CPUS"]), metered_at=now)
-        self.slots[launch.place.slot] = child
+        child = Child(next(self._pids), run, keeper, fate, int(env[b"TYCOON_CPUS"]), metered_at=now)
+        if before := self.slots.get(slot):
+            child.cores, child.cpu_s = before.cores, before.cpu_s
+        self.slots[slot], earlier_cpu_s = child, child.cpu_s
         self.world.evidence.runs.append(run)
         self.world.note(f"{self.name} starts {name}, task {run.task}, attempt {attempt}")
         self.loop.later(float(seconds), None, self.end, child, int(code))
-        return child.pid
+
+        def go_on():
+            wall_s = self.wall_s + self.loop.now
+            done.append(Done(child.pid, wall_s - float(seconds), wall_s, child.cpu_s - earlier_cpu_s))
+            self._start_task(keeper, slot, argv, later, fate, done, deadline)
+
+        if later and code == "0" and now + float(seconds) < deadline:
+            child.go_on = go_on
+        else:
+            fate.pid, fate.started, fate.done = child.pid, True, done
+            keeper.tell(fate)
 
     def end(self, child, code):
         if child and child.run.ended_s is None:
             cpu_ns, now = child.meter(self.loop.now), self.loop.now
             child.run.ended_s, child.run.exit_code = now, code if code >= 0 else None
             self.world.note(f"{self.name}: {child.run.name}, task {child.run.task}, exits with {code}")
-            child.keeper.on_exit(child.fate, protocol.Exit(code, cpu_ns, self.monotonic_s + now))
+            if not child.go_on:
+                child.keeper.on_exit(child.fate, protocol.Exit(code, cpu_ns, self.monotonic_s + now))
+            elif code == 0:  # Its spare outlives a keeper.
+                child.go_on()
 
     def lose_power(self, unsynced_s):
         """Call once the agent is dead. Returns how many commits were lost."""
@@ -143,6 +168,7 @@ class SimulatedDriver(Driver):
     def __init__(self, host):
         super().__init__()
         self._host, self._loop, self._agent = host, host.loop, host.loop.current
+        self.pids_root = "/simulated"
 
     def create(self, slot):
         if self._agent.alive:
@@ -199,30 +225,30 @@ class Keeper:
 
     def accept(self, link):
         self._link = link
-        self._tell(protocol.Inventory(protocol.VERSION, self.lineage, 1, list(self.fates.values()), True))
+        fates, edition = list(self.fates.values()), self._host.keeper_edition
+        self.tell(protocol.Inventory(protocol.VERSION, self.lineage, 1, fates, True, edition))
 
     def lose(self, link):
         if self._link is link:
             self._link = None
-            self._tell(None)
+            self.tell(None)
 
     def read(self, link, message):
         if link is not self._link:  # It closed that socket unread when the next agent came.
             return
         if isinstance(message, protocol.Launch) and message.job not in self.fates:
-            fate = self.fates[message.job] = protocol.Fate(message.job, 0, started=True)
+            fate = self.fates[message.job] = protocol.Fate(message.job, 0)
             if self.process.may_act():
-                fate.pid = self._host.start(self, message, fate)
-                self._tell(fate)
+                self._host.start(self, message, fate)
         elif isinstance(message, protocol.Release):
             self.fates.pop(message.job, None)
 
     def on_exit(self, fate, exit):
         if self.process.alive:
             fate.exit, fate.drained = exit, True
-            self._tell(fate)
+            self.tell(fate)
 
-    def _tell(self, message):
+    def tell(self, message):
         if not self.process.may_act():
             return
         if self._link:

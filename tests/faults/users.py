@@ -112,7 +112,11 @@ class Users:
             await self.transfer(name, to, random.choice((0.000001, 1, 4.5, 30)))
             return
         runs = [(round(random.uniform(0.1, 2.2) ** 2, 2), random.choice((0, 0, 0, 3))) for _ in range(3)]
-        job = await self.submit(name, runs, **self._options(random))
+        options = self._options(random)
+        if "array" in options and random.random() < 0.5:  # Mostly brief enough for batches.
+            options["array"] = f"1-{random.randint(10, 40)}"
+            runs = [(0.01, 0)] * random.randint(5, 30) + runs[:1]
+        job = await self.submit(name, runs, **options)
         if job.id:
             await asyncio.gather(self._meddle(job, random), self.wait(job))
 

@@ -1,4 +1,4 @@
-"""The simulated keeper knows nothing of input or output files, like one from the first release."""
+"""A keeper from the first release knows nothing of input or output files."""
 
 import asyncio
 
@@ -17,4 +17,7 @@ def test_a_keeper_is_given_no_job_that_it_would_run_wrongly(option):
         assert (info.reason, world.evidence.runs) == ("launch_failed", [])
         assert "before its upgrade" in info.detail
 
-    assert play(World(0, cores=(1,), host_timeout_s=5), story).findings == []
+    world = World(0, cores=(1,), host_timeout_s=5)
+    for host in world.hosts.values():
+        host.keeper_edition = 0
+    assert play(world, story).findings == []

@@ -10,6 +10,7 @@ import msgspec
 
 from tycoon_core.market import Urgency, urgency_rate
 from tycoon_core.messages.accounts import Member
+from tycoon_core.messages.batches import Done, Follower
 from tycoon_core.messages.cards import CardOffer, CardState
 from tycoon_core.messages.inputs import Feed, Window
 from tycoon_core.messages.jobs import FINISHED, JobInfo, State
@@ -274,12 +275,19 @@ class Offer(msgspec.Struct, frozen=True):
     dedicated: str = ""
     allowed: list[str] = []
     cards: list[CardOffer] = []
+    runs_batches: bool = False
 
 
-class Report(msgspec.Struct):
+class Report(msgspec.Struct, omit_defaults=True):
+    """With followers, `status` is that of the task after those `done`, but its totals are the whole batch's.
+
+    `done` is None while the host does not know how far the batch has got.
+    """
+
     key: int
     bid: Bid
     status: Status
+    done: list[Done] | None = []
 
 
 class Condition(msgspec.Struct, tag=True):
@@ -374,6 +382,7 @@ class Assign(msgspec.Struct, tag=True):
     payload: msgspec.Raw
     solvent: bool
     line: bytes | None = None
+    followers: list[Follower] = []
 
 
 class Amend(msgspec.Struct, tag=True):

@@ -51,6 +51,9 @@ class MemoryGroups(Protocol):
 
     def read(self, slot: str) -> MemoryReading: ...
 
+    def kills_file(self, slot: str) -> str:
+        """It changes when the kernel kills a process of the slot for lack of memory."""
+
     def all_shared_bytes(self) -> int:
         """The shared memory that counts towards the limit of all jobs, that of removed slots included."""
 
@@ -141,6 +144,15 @@ class Driver(abc.ABC):
     def thaw_files(self, slot: str) -> dict[str, str]:
         """What to write where to resume the slot without this driver. With none, SIGCONT does it."""
         return {}
+
+    def census_file(self, slot: str) -> str:
+        """It holds the number of the slot's processes. Only with a `pids_root`."""
+        return f"{self.pids_root}/{slot}/pids.current"
+
+    def witness_files(self, slot: str) -> list[str]:
+        """They change when the kernel refuses or kills a process of the slot. Only with a `pids_root`."""
+        kills = [self.memory.kills_file(slot)] if self.memory else []
+        return [f"{self.pids_root}/{slot}/pids.events", *kills]
 
     def deny_devices(self, slot: str, paths: Sequence[str]) -> bool:
         """Keep the slot's processes from opening these character devices, and say whether that holds."""

@@ -37,7 +37,7 @@ class MemoryV1:
         prefix = f"{self._root}/{slot}/memory"
         most_bytes = _number(f"{prefix}.max_usage_in_bytes")
         stat = read_counters(f"{prefix}.stat")
-        kills = read_counters(f"{prefix}.oom_control")[b"oom_kill"]
+        kills = read_counters(self.kills_file(slot))[b"oom_kill"]
         reached_bytes = _number(f"{prefix}.max_usage_in_bytes") if kills else 0
         return MemoryReading(
             held_bytes=stat[b"total_rss"] + stat[b"total_shmem"],
@@ -49,6 +49,9 @@ class MemoryV1:
             hit_limit=reached_bytes + _CHARGE_SLACK_BYTES >= stat[b"hierarchical_memory_limit"],
             shared_bytes=stat[b"total_shmem"],
         )
+
+    def kills_file(self, slot: str) -> str:
+        return f"{self._root}/{slot}/memory.oom_control"
 
     def all_shared_bytes(self) -> int:
         return read_counters(f"{self._root}/memory.stat")[b"total_shmem"]
@@ -77,7 +80,7 @@ class MemoryV2:
     def read(self, slot: str) -> MemoryReading:
         prefix = f"{self._root}/{slot}/memory"
         most_bytes = _number(f"{prefix}.peak")  # Since Linux 5.19.
-        stat, events = read_counters(f"{prefix}.stat"), read_counters(f"{prefix}.events")
+        stat, events = read_counters(f"{prefix}.stat"), read_counters(self.kills_file(slot))
         return MemoryReading(
             held_bytes=stat[b"anon"] + stat[b"shmem"],
             cache_bytes=stat[b"file"] - stat[b"shmem"] + stat[b"slab_reclaimable"],
@@ -86,6 +89,9 @@ class MemoryV2:
             hit_limit=events[b"oom"] > 0,
             shared_bytes=stat[b"shmem"],
         )
+
+    def kills_file(self, slot: str) -> str:
+        return f"{self._root}/{slot}/memory.events"
 
     def all_shared_bytes(self) -> int:
         return read_counters(f"{self._root}/memory.stat")[b"shmem"]

@@ -18,12 +18,14 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from tycoon_core.files import Document, read_document, write_document
 from tycoon_hostagent import disk, logfile, procfs
 from tycoon_hostagent.keeper import protocol
+from tycoon_hostagent.keeper.batch import Batch
 from tycoon_hostagent.keeper.inlet import Inlet
 from tycoon_hostagent.keeper.protocol import Exit, Failure, Fate
 from tycoon_hostagent.keeper.spare import Spare, failure_of
@@ -59,6 +61,15 @@ class _Job:
     pipes: set[int] = field(default_factory=set)
     watched: bool = False
     inlet: Inlet | None = None
+    batch: Batch | None = None
+
+
+class _Output(NamedTuple):
+    job: _Job
+    pipe: int
+    stream: int
+    log: logfile.Writer
+    data: bytes
 
 
 class Keeper:
@@ -79,7 +90,7 @@ class Keeper:
         self._spares: dict[str, Spare] = {}
         self._parents: set[int] = set()
         self._running: dict[int, _Job] = {}
-        self._stalled: list[tuple[_Job, int, int, bytes]] = []
+        self._stalled: list[_Output] = []
         self._agent: socket.socket | None = None
         self._unsaved = False
         self._listener = listener
@@ -104,9 +115,9 @@ class Keeper:
             if self._selector.get_map().get(key.fd) is key:  # An earlier handler may have closed it.
                 key.data()
         stalled, self._stalled = self._stalled, []
-        for job, pipe, stream, data in stalled:
-            if pipe in job.pipes and self._log(job, pipe, stream, data):
-                self._listen(job, pipe, stream)
+        for output in stalled:
+            if output.pipe in output.job.pipes and self._log(output):
+                self._listen(output.job, output.pipe, output.stream)
         for job in {job.fate.job: job for job, *_ in stalled}.values():
             self._note_log(job)
 
@@ -216,9 +227,11 @@ class Keeper:
         finally:
             if job.inlet:
                 os.close(job.inlet.jobs_end)
-            # A broker restored from an old copy hands out ids again; their output is not this job's.
-            with contextlib.suppress(OSError):
-                logfile.remove(launch.log_path)
+            log.start_afresh()
+        if launch.follower_logs:
+            job.batch = Batch(launch, spare.orders, log)
+        else:
+            os.close(spare.orders)
         for terminal in job.pipes:
             self._listen(job, terminal, logfile.STDOUT)
         job.control, job.pipes = spare.control, job.pipes | {spare.stdout, spare.stderr}
@@ -240,7 +253,11 @@ class Keeper:
         os.close(job.control)
         job.control = None
         result = _decode_answer(answer) if answer else Failure("The process that was to start it was killed.")
+        if job.batch:
+            job.log = job.batch.log()
+            job.fate.done, job.batch = job.batch.close([each.log for each in self._stalled]), None
         if isinstance(result, Failure):
+            result.declined &= not job.fate.done  # To decline is to say that nothing has run.
             job.fate.failure = result
             self._end(job, 127, 0)
         else:
@@ -251,6 +268,7 @@ class Keeper:
         self._selector.register(pipe, selectors.EVENT_READ, partial(self._copy, job, pipe, stream))
 
     def _copy(self, job: _Job, pipe: int, stream: int) -> None:
+        log = job.batch.log() if job.batch else job.log  # Before the read lets the next task begin.
         try:
             data = os.read(pipe, logfile.FRAME_BYTES)
         except BlockingIOError:
@@ -261,19 +279,19 @@ class Keeper:
             self._close_pipe(job, pipe)
             if job.fate.drained and job.fate.exit:
                 self._tell(job.fate)
-        elif not self._log(job, pipe, stream, data):
+        elif not self._log(_Output(job, pipe, stream, log, data)):
             self._selector.unregister(pipe)
 
-    def _log(self, job: _Job, pipe: int, stream: int, data: bytes) -> bool:
+    def _log(self, output: _Output) -> bool:
         """On a full disk the output waits, and with it the job: nothing is dropped."""
-        log, folder = job.log, os.path.dirname(job.log.path)
+        job, log, folder = output.job, output.log, os.path.dirname(output.log.path)
         try:
             if log.size >= job.last_words_end and not disk.has_room(folder, log.size):
                 raise OSError(errno.ENOSPC, "Only the reserve is left")
-            log.append(stream, data)
+            log.append(output.stream, output.data)
         except OSError:
             if os.path.isdir(folder):
-                self._stalled.append((job, pipe, stream, data))
+                self._stalled.append(output)
                 return False
         if log.dropped_bytes and not job.fate.clipped:
             self._note_log(job)

@@ -9,9 +9,11 @@ from typing import Any
 
 import msgspec
 
+from tycoon_core.messages.batches import Done
+
 VERSION = 1
-EDITION = 1
-"""From 1 a keeper knows of input, terminals, uploads and output files, which an older one would ignore."""
+EDITION = BATCHES_EDITION = 2
+"""From 1 a keeper knows of input, terminals, uploads and output files, and from 2 of batches."""
 SOCKET_NAME = "keeper.sock"
 EXPENDABLE_SCORE = b"1000"
 """An `oom_score_adj` that counts as all the memory at stake, so no size puts another process ahead."""
@@ -39,10 +41,20 @@ class OutputFile(msgspec.Struct):
     is_emptied: bool
 
 
+class Step(msgspec.Struct, array_like=True):
+    """What a task of a batch has of its own. Without `argv` it has the program's. `env` is added to that."""
+
+    argv: list[bytes] | None
+    env: dict[bytes, bytes]
+    output_files: list[OutputFile]
+
+
 class Program(msgspec.Struct):
     """`expendable`: when memory runs out, the kernel is to kill this job before any that is not.
 
     `most_for_user` lowers the job's RLIMIT_NPROC, unless it is 0. The file `archive` becomes `cwd`.
+    With `followers`, `own_env` is for the first task alone, `census_file` counts the slot's processes, and a
+    task that changes one of the `witness_files` is the last.
     """
 
     account: str
@@ -58,6 +70,10 @@ class Program(msgspec.Struct):
     helpers: dict[bytes, bytes] = {}
     stdin: bytes | None = None
     archive: str = ""
+    own_env: dict[bytes, bytes] = {}
+    followers: list[Step] = []
+    census_file: str = ""
+    witness_files: list[str] = []
 
 
 class Launch(msgspec.Struct, tag=True):
@@ -74,6 +90,7 @@ class Launch(msgspec.Struct, tag=True):
     is_fed: bool = False
     """Its input is a pipe, or with `window` a terminal of so many rows and columns."""
     window: tuple[int, int] | None = None
+    follower_logs: list[str] = []
 
 
 class Feed(msgspec.Struct, tag=True):
@@ -134,7 +151,7 @@ class Fate(msgspec.Struct, tag=True):
     """All that is known of a job, sent whenever it changes. `drained`: all output is in the log.
 
     `stalled`: its output waits for room on the disk. `clipped`: its log has lost a part to the cap.
-    `starved`: it has read beyond an input that was cut off.
+    `starved`: it has read beyond an input that was cut off. All is of the task after those `done`.
     """
 
     job: int
@@ -147,6 +164,7 @@ class Fate(msgspec.Struct, tag=True):
     clipped: bool = False
     starved: bool = False
     fed: Fed | None = None
+    done: list[Done] = []
 
 
 class Wrote(msgspec.Struct, tag=True):
