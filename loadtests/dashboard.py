@@ -8,30 +8,19 @@ every --report-s, as agents do each second. The viewer owns every job on them.
 """
 
 import argparse
-import asyncio
-import contextlib
 import getpass
 import itertools
-import multiprocessing
 import random
-import socket
 import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import aiohttp
-
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import browser
-import cycle
-import lab
-from harness import BUSY, eventually, running_cluster
-from tycoon_core import market, routes, tokens
-from tycoon_core.messages import link
-from tycoon_core.messages.cards import CardOffer, CardState
-from tycoon_core.service.channel import Channel
+from harness import BUSY, running_cluster
+from stand_ins import stand_ins
 
 SEEN = f"""([least, most]) => {{
     const part = ({browser.OWN_PART})(document.querySelector("#hosts-list canvas"));
@@ -46,96 +35,9 @@ WORK = {
 }
 
 
-PAUSED = multiprocessing.RawValue("b")
-
-
-@contextlib.contextmanager
-def paused():
-    """The stand-ins' reports, which would only slow the setting up and the clearing away."""
-    PAUSED.value = True
-    try:
-        yield
-    finally:
-        PAUSED.value = False
-
-
 def at_once(call, items):
     with ThreadPoolExecutor(32) as pool:
         list(pool.map(call, items))
-
-
-def share_cards(host, message):
-    """Fills in the reports as a host with cards would, and returns their condition."""
-    states, reports = [], {report.key: report.status for report in message.reports}
-    for card in {card for terms in host.terms.values() for card in terms.cards}:
-        holders = [reports[key] for key, terms in host.terms.items() if card in terms.cards]
-        price, shares = market.clear(1, [each.funded_micros for each in holders], [1] * len(holders))
-        for status, share in zip(holders, shares, strict=True):
-            status.paid_gpus = status.measured_gpus = share
-        states.append(CardState(card, busy=1, price_micros=price))
-    return link.Condition(states)
-
-
-async def stand_in(http, own_url, every_s, session, name, labels, cards):
-    host = lab.Host(name, 32)
-    host.now, url = time.time, session.urls[tokens.BROKER] + routes.LINK_PATH
-    headers = session.authorization(tokens.BROKER)
-    async with http.ws_connect(url, headers=headers, protocols=[link.PROTOCOL]) as websocket:
-        channel = Channel(websocket, link.FromBroker)
-
-        def report(seconds=0):
-            if (condition := share_cards(host, reports := host.run(seconds))).cards:
-                channel.send(condition)
-            channel.send(reports)
-
-        def receive(message):
-            host.send(message)
-            host.sent.clear()
-            while host.stopping:
-                channel.send(host.end(min(host.stopping), "cancelled"))
-
-        async def keep_reporting():
-            await asyncio.sleep(random.random() * every_s)
-            while True:
-                await asyncio.sleep(every_s)
-                if host.terms and not PAUSED.value:
-                    report(every_s)
-
-        offered = [CardOffer(f"{name}-{at}", at, "H100", 80 << 30) for at in range(cards)]
-        offer = link.Offer("once", own_url, "none", 32, 256 << 30, labels, cards=offered)
-        channel.send(link.Hello(offer, []))
-        await asyncio.gather(channel.run(receive), keep_reporting())
-
-
-@contextlib.contextmanager
-def stand_ins(cluster, count, with_cards, every_s=1):
-    members = list(itertools.islice(cycle.join(cluster, count + 2), count))  # It rounds the count.
-
-    deaf = socket.socket()  # Stand-ins have no routes, so their address is a port that refuses.
-    deaf.bind(("127.0.0.1", 0))
-    url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-
-    async def run():
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-            await asyncio.gather(
-                *(
-                    stand_in(http, url, every_s, *member, 2 * (at < with_cards))
-                    for at, member in enumerate(members)
-                )
-            )
-
-    process = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(run()))
-    process.start()
-    try:
-        eventually(lambda: len(cluster.client().hosts()) > count, 120, 0.5)
-        yield
-    finally:
-        admin = cluster.client()
-        with paused():
-            while process.is_alive() and (jobs := admin.jobs(everyone=True, finished=0)):
-                at_once(lambda job: admin.cancel(job.id, wait=False), jobs)
-        process.kill()
-        deaf.close()
 
 
 def cores_of(pid, seconds=10):
@@ -147,9 +49,8 @@ def cores_of(pid, seconds=10):
 def measure(cluster, chromium, options):
     viewer, rival, draw = cluster.user(income=1e6), cluster.user(income=1e6), random.Random(0)
     head = next(host.name for host in viewer.hosts() if "kind" not in host.labels)
-    with paused():
-        size = {"cpus": 4, "require": "kind", "bid": 15}
-        at_once(lambda at: viewer.submit(["true"], name=f"job-{at}", **size), range(options.jobs))
+    size = {"cpus": 4, "require": "kind", "bid": 15}
+    at_once(lambda at: viewer.submit(["train"], name=f"job-{at}", **size), range(options.jobs))
     time.sleep(options.report_s * 2)
     job = viewer.submit(BUSY, require="!kind", bid=10)
     rival.submit(BUSY, require="!kind", bid=30).wait(until="started")
@@ -202,7 +103,7 @@ def take_picture(cluster, chromium, path):
     def submit(owner, host, **size):
         name, bid = next(names[owner]), round(draw.uniform(20, 90))
         jobs.append(
-            cluster.client(owner).submit(["true"], name=name, bid=bid, require=f"host={host}", **size)
+            cluster.client(owner).submit(["train"], name=name, bid=bid, require=f"host={host}", **size)
         )
 
     for at in range(8):
@@ -245,7 +146,7 @@ def main():
     count, with_cards = (8, 3) if options.picture else (options.hosts, options.hosts // 4)
     with (
         running_cluster("--cpus", "1") as cluster,
-        stand_ins(cluster, count, with_cards, options.report_s),
+        stand_ins(cluster, count, with_cards=with_cards, report_s=options.report_s),
         browser.chromium() as chromium,
     ):
         if options.picture:
