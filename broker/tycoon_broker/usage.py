@@ -44,10 +44,19 @@ def count(store: Store, job: LiveJob, attempt: Attempt, gpus: float, now: float)
         gib_s,
         status.spent_micros - spent_micros,
     )
-    key = key_of(now)
     for column, amount in zip(_COLUMNS, new, strict=True):
         if amount > 0:
-            store.write("HINCRBYFLOAT", key, f"{terms.owner} {terms.team or ''} {column}", amount)
+            _add(store, job, column, amount, now)
+
+
+def count_tasks(store: Store, job: LiveJob, tasks: int, now: float) -> None:
+    """Those of a batch, whose use is counted with their attempt's."""
+    _add(store, job, "jobs", tasks, now)
+
+
+def _add(store: Store, job: LiveJob, column: str, amount: float, now: float) -> None:
+    terms = job.record.terms
+    store.write("HINCRBYFLOAT", key_of(now), f"{terms.owner} {terms.team or ''} {column}", amount)
 
 
 async def report(

@@ -181,6 +181,8 @@ def task_view(job: LiveJob, position: int, state: State, attempt: Attempt | None
         status = attempt.status
         info.attempt, info.host, info.pid = attempt.number, attempt.host, status.pid
         info.reason, info.detail, info.exit_code = status.reason, status.detail, status.exit_code
-        info.spent, info.cpu_s = to_credits(status.spent_micros), round(status.cpu_s, 3)
+        earlier_cpu_s, earlier_micros = attempt.earlier
+        info.spent = to_credits(max(0, status.spent_micros - earlier_micros))
+        info.cpu_s = round(max(0.0, status.cpu_s - earlier_cpu_s), 3)
         info.started_at, info.ended_at = status.started_at, status.ended_at
     return info
