@@ -15,8 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from lab import Lab, scan_every_host
-from tycoon_broker.groups import Group
+from lab import Lab, scanning
 from tycoon_core.messages import link
 
 EVENTS = 200
@@ -80,7 +79,7 @@ def measure(hosts, tasks, groups, scans):
     del lab
     gc.unfreeze()
     lab, _ = build(hosts, tasks, groups)
-    with mock.patch.multiple(Group, ranked=scan_every_host, is_outbid_somewhere=True):
+    with scanning():
         scan_times, scanned = events(lab, scans)
     assert placements[:scans] == scanned
     assert all(placements)

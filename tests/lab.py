@@ -1,12 +1,16 @@
 """The broker's real decision code, with no socket, disk or clock: for seeded tests and for benchmarks."""
 
+from unittest import mock
+
 from tycoon_broker import views
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.explain import explain
+from tycoon_broker.groups import Verdicts
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.matching import misfits
 from tycoon_broker.planner import Planner
 from tycoon_broker.prospects import least_bid, prospect
+from tycoon_broker.ranking import Ranking
 from tycoon_broker.records import Records
 from tycoon_broker.rooms import Room, distance
 from tycoon_broker.roster import Roster
@@ -167,16 +171,21 @@ class Lab:
         return explain(self.life, self.roster, job, self.view(job))
 
 
-def scan_every_host(group, bid_micros):
-    """Stands in for `Group.ranked`, and remembers nothing."""
-    kind, books, shape, fits = group.kind, group._books, group.kind.shape, []
-    group._short, group._nearest = {}, (False, group._nearest[1])
+def scan_every_host(verdicts, bid_micros):
+    """Stands in for `Verdicts.ranked`, and remembers nothing."""
+    kind, books, shape, fits = verdicts.kind, verdicts.books, verdicts.kind.shape, []
+    verdicts.without_room = Ranking()
     for book in books.hosts.values():
         if not book.open or any(misfits(book, shape)) or kind.crowds(books, book):
             continue
         if shape.holds and not Room(book).has_room(shape):
-            if market.reaches(bid_micros, book.entry_micros) and (away := distance(book, shape)):
-                group._short[book.name] = away
+            if away := distance(book, shape):
+                verdicts.without_room.put(book.name, (away, book.name))
         elif market.reaches(bid_micros, least_bid(book, shape, kind.array)):
             fits.append(prospect(book, bid_micros, shape, kind.prefer, kind.array))
     yield from (books.hosts[fit.host] for fit in sorted(fits))
+
+
+def scanning():
+    """While this is entered, the broker scans every host for every group after every change."""
+    return mock.patch.multiple(Verdicts, ranked=scan_every_host, outbids=lambda verdicts, bid_micros: True)

@@ -4,9 +4,8 @@ The bids of a job's tasks never add up to more than the job's, nor their allowan
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import starmap
 from typing import Protocol
 
 import msgspec
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import Books, HostBook
+from tycoon_broker.habits import Buying
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.line import Ask
 from tycoon_broker.matching import Matcher
@@ -147,12 +147,25 @@ class Bids:
         is_owed = refusal and terms.team and self._quotas.guarantors(self._quotas.request(job), starting=True)
         return counted, None if is_owed else refusal
 
+    def holder_unit_micros(self, job: LiveJob, host: str) -> float:
+        """What a preemptible holder's bid there counts for, for each unit of its size."""
+        rate = 0 if job.has_spent_budget else self.weigh(job)[0]
+        return rate * job.hosts[host].portion / self.task_size(job)
+
     def repace_all(self, placed: Iterable[LiveJob], now: float) -> None:
-        appetites = {job: self.note(job) for job in placed}
-        self.paces.habits.observe(filter(None, starmap(purchase, appetites.items())), now)
+        list(self.repace_placed({job.id: job for job in placed}, now))
+
+    def repace_placed(self, placed: Mapping[int, LiveJob], now: float) -> Iterator[None]:
+        buying = Buying()
+        for job in filter(None, map(placed.get, list(placed))):
+            if bought := purchase(job, self.note(job)):
+                buying.add(bought)
+            yield
+        self.paces.habits.observe(buying, now)
         self.paces.unsettled.clear()
-        for job, wants in appetites.items():
-            self._set_pace(job, self.paces.of(wants), prices_moved=True)
+        for job in filter(None, map(placed.get, list(placed))):
+            self._set_pace(job, self.paces.of(self.paces.noted[job.id]), prices_moved=True)
+            yield
 
     def repace_sharers(self) -> None:
         """Those that share a bid with a job that has come or gone. Of many, none is moved much by one."""
@@ -251,14 +264,24 @@ class Bids:
             self._steer(job, now)
 
     def steer_all(self, now: float) -> bool:
-        """Whether the bid of a waiting job has changed."""
+        steps = self.steer(lambda: now)
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                return bool(end.value)
+
+    def steer(self, clock: Callable[[], float]) -> Generator[None, None, bool]:
+        """Returns whether the bid of a waiting job has changed."""
         changed = False
         for job in list(self._steered.values()):
             if job.finished or job.record.terms.bid.goal is None:
-                del self._steered[job.id]
-            elif not job.record.after and self._steer(job, now):
+                if self._steered[job.id] is job:  # An array may have been run again meanwhile.
+                    del self._steered[job.id]
+            elif not job.record.after and self._steer(job, clock()):
                 self.amend_all(job)
                 changed |= job.waits_for_host
+            yield
         return changed
 
     def _steer(self, job: LiveJob, now: float) -> bool:

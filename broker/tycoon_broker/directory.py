@@ -32,7 +32,9 @@ class DirectoryCopy:
         self.rights: dict[str, Rights] = {}
         self.closed: set[str] = set()
         self.bank_answers = True
-        self.on_change: Callable[[bool], None] = lambda members_changed: None
+        self.on_members: Callable[[], None] = lambda: None
+        """Called when a member, a team or a right has changed."""
+        self.refreshed = asyncio.Event()
 
     @property
     def age_s(self) -> float:
@@ -48,7 +50,9 @@ class DirectoryCopy:
         self.members = {member.name: member for member in directory.members}
         self.standings, self.teams, self.rights = directory.standings, directory.teams, directory.rights
         self.closed, self._heard_at = set(directory.closed), time.monotonic()
-        self.on_change(members_changed)
+        self.refreshed.set()
+        if members_changed:
+            self.on_members()
 
     async def fetch(self, wait_s: float = 0) -> None:
         """Refresh, waiting for the bank if need be."""

@@ -1,23 +1,26 @@
-"""Waiting jobs that are alike, and their verdict on each host.
+"""Waiting jobs that are alike, and the verdicts on each host that they share whatever they bid.
 
-A group looks only at hosts that have changed since it last did, and of those only at the ones whose change
-could alter the verdict. Its choices are those of a scan of every host.
+A host is looked at again only if it has changed, and in a way that could alter the verdict. A job starts
+exactly when a scan of every host would start it, and goes where that would send it, with one exception:
+if its bid buys only part of its cores, a shortlist of the cheapest hosts is compared rather than all.
 """
 
 import heapq
-import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, KeysView
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import closing
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from tycoon_broker.books import Books, Family, Hold, HostBook
 from tycoon_broker.matching import Matcher, Shape
-from tycoon_broker.prospects import Prospect, least_bid, prospect
+from tycoon_broker.prospects import Prospect, best_prospect, least_bid, prospect
+from tycoon_broker.ranking import Ranking
 from tycoon_broker.rooms import distance, room_at
 from tycoon_core.market import reaches
 from tycoon_core.messages.advice import SchedulerCounts
 
+SHORTLIST = 12
 Spot = tuple[HostBook, Hold | None]
 
 
@@ -43,41 +46,158 @@ class Kind(NamedTuple):
         return self.family is not None and self.is_crowded(books, book.labels[self.family.label])
 
 
-class Group:
-    """Waiting jobs in order of arrival. Each open host that suits them has one of four verdicts."""
+class Verdicts:
+    """For all kinds that differ only in their bidder. A suited host is crowded, lacks room, or asks a bid."""
 
     def __init__(self, kind: Kind, books: Books, matcher: Matcher, counts: SchedulerCounts) -> None:
-        self.kind = kind
-        self.jobs: OrderedDict[int, None] = OrderedDict()
-        self._books, self._matcher, self._counts = books, matcher, counts
+        self.kind, self.books, self._matcher, self._counts = kind, books, matcher, counts
         self._matches = matcher.matches(kind.shape)
         self._seen = 0
-        self._bid = 0.0
-        self._fits: dict[str, Prospect] = {}
-        self._full: dict[str, float] = {}
-        """For each, a bid below which it stays full."""
-        self._short: dict[str, tuple[float, float]] = {}
-        """For each that has no room for the job's hold, how far it is from that."""
-        self._crowded: dict[str, str] = {}
-        """For each, its value of the label to spread by."""
-        self._ranking: list[Prospect] = []
-        self._cheapest_full = math.inf
+        self._top_bid = 0.0
+        self._asking = Ranking[str, tuple[float, str]]()
+        """The least bid that starts a job. One above the top bid may since have risen."""
+        self._best = Ranking[str, Prospect]()
+        """What no bid could better, at the hosts that the top bid reaches."""
+        self.without_room = Ranking[str, tuple[tuple[float, float], str]]()
+        """How far each is from having it."""
+        self._crowded: set[str] = set()
         self._crowds: dict[str, set[str]] = {}
-        self._nearest: tuple[bool, list[str]] = (False, [])
-        """Whether it is up to date, and the hosts that are nearest to having room."""
+        """The crowded hosts by their value of the label to spread by."""
+
+    def outbids(self, bid_micros: float) -> bool:
+        """Whether there is a host with room where a fall in others' bids could let this one in."""
+        dearest = self._asking.ordered[-1][0] if self._asking.ordered else 0
+        return bool(self.kind.shape.gpu_mem_bytes) or not reaches(bid_micros, dearest)
+
+    def admits(self, name: str) -> bool:
+        """A verdict is not revised when its host closes, or is crowded by what starts at another."""
+        book = self.books.hosts.get(name)
+        return bool(book and book.open and not self.kind.crowds(self.books, book))
+
+    def ranked(self, bid_micros: float) -> Generator[HostBook, None, None]:
+        """The hosts where a job could start, best first. Close it before anything changes."""
+        self._update(bid_micros)
+        lapsed: list[str] = []
+
+        def admitted(names: Iterable[str]) -> Iterator[str]:
+            for name in names:
+                if self.admits(name):
+                    yield name
+                else:
+                    lapsed.append(name)
+
+        asking, best = self._asking.of, self._best.of
+        best_first = (fit.host for fit in self._best.ordered if reaches(bid_micros, asking[fit.host][0]))
+        pairs = zip(admitted(self._reached_by(bid_micros)), admitted(best_first), strict=False)
+        try:
+            for fit in self._compare(((name, best[other]) for name, other in pairs), bid_micros):
+                yield self.books.hosts[fit.host]
+        finally:
+            for name in lapsed:
+                self._examine(name)
+
+    def _compare(self, pairs: Iterable[tuple[str, Prospect]], bid_micros: float) -> Iterator[Prospect]:
+        """Each pair has the host that is next cheapest to enter, and the next of the best prospects."""
+        kind, shortlist, seen = self.kind, list[Prospect](), set[str]()
+        for cheap, best in pairs:
+            is_bought = best.is_bought_by(bid_micros, kind.shape)
+            for name in {best.host} - seen if is_bought else {cheap, best.host} - seen:
+                seen.add(name)
+                fit = best if is_bought else prospect(self.books.hosts[name], bid_micros, *self._wants)
+                heapq.heappush(shortlist, fit)
+            while len(shortlist) > SHORTLIST or (is_bought and shortlist and shortlist[0] <= best):
+                yield heapq.heappop(shortlist)
+        yield from sorted(shortlist)
 
     @property
-    def hosts_without_room(self) -> KeysView[str]:
-        return self._short.keys()
+    def _wants(self) -> tuple[Shape, str, int | None]:
+        return self.kind.shape, self.kind.prefer, self.kind.array
+
+    def _reached_by(self, bid_micros: float) -> Iterator[str]:
+        return (name for _, name in takewhile(lambda ask: reaches(bid_micros, ask[0]), self._asking.ordered))
+
+    def _update(self, bid_micros: float) -> None:
+        stale = set(self._reopened()) if self._seen != self.books.clock else set()
+        if bid_micros > self._top_bid:
+            self._top_bid = bid_micros
+            if len(self._best.of) < len(self._asking.of):
+                stale.update(name for name in self._reached_by(bid_micros) if name not in self._best.of)
+        for name in stale:
+            self._examine(name)
+
+    def _reopened(self) -> Iterator[str]:
+        suited, seen, counts = self._matcher.update(self._matches).cores, self._seen, self._counts
+        self._seen = self.books.clock
+        for book in self.books.changed_since(seen):
+            if book.name not in suited:
+                self._forget(book.name)
+                counts.skipped_mismatch += 1
+            elif book.renewed_at <= seen and self._is_still_blocked(book, seen):
+                counts.skipped_blocked += 1
+            else:
+                yield book.name
+        for value in [value for value in self._crowds if not self.kind.is_crowded(self.books, value)]:
+            yield from self._crowds.pop(value)
+
+    def _is_still_blocked(self, book: HostBook, seen: int) -> bool:
+        if book.name in self.without_room.of:
+            return book.holds_at <= seen
+        if book.name in self._asking.of and book.name not in self._best.of:
+            holds_moved = self.kind.shape.holds and book.holds_at > seen
+            return book.eased_at <= seen and not (holds_moved or book.demands_of(self.kind.array))
+        return book.name in self._crowded
+
+    def _forget(self, name: str) -> None:
+        self._crowded.discard(name)
+        self._asking.discard(name)
+        self._best.discard(name)
+        self.without_room.discard(name)
+
+    def _examine(self, name: str) -> None:
+        self._forget(name)
+        book, kind, shape = self.books.hosts.get(name), self.kind, self.kind.shape
+        if not (book and book.open and name in self._matches.cores):
+            return
+        if kind.crowds(self.books, book):
+            self._crowded.add(name)
+            self._crowds.setdefault(book.labels[shape.spread_label], set()).add(name)
+            return
+        self._counts.examined += 1
+        if shape.holds and not room_at(book).has_room(shape):
+            if away := distance(book, shape):
+                self.without_room.put(name, (away, name))
+            return
+        self._asking.put(name, (least := least_bid(book, shape, kind.array), name))
+        if reaches(self._top_bid, least):
+            self._best.put(name, best_prospect(book, *self._wants))
+
+
+class Group:
+    """Waiting jobs of one kind, in order of arrival."""
+
+    def __init__(self, kind: Kind, verdicts: Verdicts) -> None:
+        self.kind, self._verdicts, self._books = kind, verdicts, verdicts.books
+        self.jobs: OrderedDict[int, None] = OrderedDict()
+        self.is_outbid_somewhere = False
+        """As of the last choice that failed."""
+        self._nearest: list[str] = []
 
     @property
-    def is_outbid_somewhere(self) -> bool:
-        return bool(self._full or self.kind.shape.gpu_mem_bytes)
+    def first(self) -> int:
+        return next(iter(self.jobs))
+
+    def lacks_only_room(self, name: str, bid_micros: float) -> bool:
+        """Whether holders there are all that keeps this bid from starting a job at the host."""
+        return (
+            name in self._verdicts.without_room.of
+            and self._verdicts.admits(name)
+            and reaches(bid_micros, self._books.hosts[name].entry_micros)
+        )
 
     def choose(self, bid_micros: float, claims: Callable[[str], list[Shape]]) -> tuple[list[Spot], list[str]]:
         """The best spots, up to one for each rank; and if they are too few, the hosts to wait for."""
         kind, shape, spots, claimed = self.kind, self.kind.shape, list[Spot](), []
-        with closing(self.ranked(bid_micros)) as ranked:
+        with closing(self._verdicts.ranked(bid_micros)) as ranked:
             for book in self.within_spread(ranked):
                 hold = room_at(book).beside(claims(book.name)).fit(shape, bid_micros) if shape.holds else None
                 if shape.holds and hold is None:
@@ -86,150 +206,34 @@ class Group:
                 spots.append((book, hold))
                 if len(spots) == kind.nodes:
                     return spots, []
+        self.is_outbid_somewhere = self._verdicts.outbids(bid_micros)
         if not shape.holds:
             return spots, []
-        names = [*(book.name for book, _ in spots), *claimed, *self._nearest_to_room()]
-        awaited = [book.name for book in self.within_spread(map(self._books.hosts.__getitem__, names))]
+        names = chain((book.name for book, _ in spots), claimed, self._nearest_to_room(bid_micros))
+        books = islice(self.within_spread(map(self._books.hosts.__getitem__, names)), kind.nodes)
         # While too few hosts are up for it, a gang has no reason to keep the others idle.
-        return spots, awaited[: kind.nodes] if len(awaited) >= kind.nodes else []
+        return spots, awaited if len(awaited := [book.name for book in books]) == kind.nodes else []
 
     def within_spread(self, books: Iterable[HostBook]) -> Iterator[HostBook]:
         """A gang's ranks are chosen together, so they count against its spread limit at once."""
+        if not (self.kind.family and self.kind.nodes > 1):
+            yield from books
+            return
         taken = Counter[str]()
         for book in books:
-            if self.kind.family and self.kind.nodes > 1:
-                if self.kind.is_crowded(
-                    self._books, value := book.labels[self.kind.family.label], taken[value]
-                ):
-                    continue
+            value = book.labels[self.kind.family.label]
+            if not self.kind.is_crowded(self._books, value, taken[value]):
                 taken[value] += 1
-            yield book
+                yield book
 
-    def _nearest_to_room(self) -> list[str]:
+    def _nearest_to_room(self, bid_micros: float) -> Iterator[str]:
         """A claim moves only to a host that is nearer, so every claim is met in the end."""
-        hosts, (fresh, nearest) = self._books.hosts, self._nearest
-
-        def is_open(name: str) -> bool:
-            return name in hosts and hosts[name].open
-
-        if not (fresh and all(map(is_open, nearest))):
-            before, names = set(nearest[: self.kind.nodes]), list(filter(is_open, self._short))
-            names.sort(key=lambda name: (self._short[name], name not in before, name))
-            self._nearest = True, names if self.kind.family else names[: self.kind.nodes]
-        return self._nearest[1]
-
-    def _note_distance(self, name: str, away: tuple[float, float] | None) -> None:
-        """The nearest hosts are sought afresh only if this could change them."""
-        fresh, nearest = self._nearest
-        if fresh and (name in nearest or (away and self._is_among_nearest(away))):
-            self._nearest = False, nearest
-        if away:
-            self._short[name] = away
-        else:
-            del self._short[name]
-
-    def _is_among_nearest(self, away: tuple[float, float]) -> bool:
-        nearest = self._nearest[1]
-        return bool(self.kind.family) or len(nearest) < self.kind.nodes or away < self._short[nearest[-1]]
-
-    def ranked(self, bid_micros: float) -> Generator[HostBook, None, None]:
-        """The hosts where the job could start, best first. Close it before anything changes."""
-        before, self._bid = self._bid, bid_micros
-        stale = self._reopened_by_bid(before) if bid_micros != before else set()
-        if self._seen != self._books.clock:
-            stale.update(self._reopened_by_changes())
-        for name in stale:
-            self._examine(name)
-        passed = []
-        try:
-            while self._ranking:
-                best = self._ranking[0]
-                if self._fits.get(best.host) is best:
-                    book = self._books.hosts.get(best.host)
-                    if book and book.open and not self._is_crowded(book):
-                        yield book
-                        passed.append(best)
-                    else:
-                        del self._fits[best.host]
-                heapq.heappop(self._ranking)
-        finally:
-            for fit in passed:
-                heapq.heappush(self._ranking, fit)
-
-    def _reopened_by_bid(self, before: float) -> set[str]:
-        bid, shape = self._bid, self.kind.shape
-        # A host where both bids buy all the job's CPUs has the same price for both.
-        stale = {
-            name
-            for name, fit in self._fits.items()
-            if shape.gpu_mem_bytes
-            or fit.cores < shape.cpus
-            or min(bid, before) <= fit.price_micros * shape.cpus
-        }
-        if bid < before:
-            hosts = self._books.hosts
-            stale.update(n for n in self._short if n in hosts and not reaches(bid, hosts[n].entry_micros))
-        if reaches(bid, self._cheapest_full):
-            stale.update(name for name, least in self._full.items() if reaches(bid, least))
-            rest = (least for name, least in self._full.items() if name not in stale)
-            self._cheapest_full = min(rest, default=math.inf)
-        return stale
-
-    def _reopened_by_changes(self) -> Iterator[str]:
-        suited, seen, counts = self._matcher.update(self._matches).cores, self._seen, self._counts
-        self._seen = self._books.clock
-        for book in self._books.changed_since(seen):
-            if book.name not in suited:
-                self._forget(book.name)
-                counts.skipped_mismatch += 1
-            elif book.renewed_at <= seen and self._is_still_blocked(book, seen):
-                counts.skipped_blocked += 1
-            else:
-                yield book.name
-        # A host can become crowded by what starts at another.
-        for name in self._short.keys() & suited.keys() if self.kind.family else ():
-            if self.kind.crowds(self._books, self._books.hosts[name]):
+        hosts, before, self._nearest = self._verdicts.without_room, self._nearest, []
+        kept = sorted(hosts.of[name] for name in before if name in hosts.of)
+        others = (host for host in hosts.ordered if host[1] not in before)
+        for _, name in heapq.merge(kept, others, key=lambda host: host[0]):
+            if self.lacks_only_room(name, bid_micros):
+                self._nearest.append(name)
                 yield name
-        for value in [value for value in self._crowds if not self.kind.is_crowded(self._books, value)]:
-            yield from self._crowds.pop(value)
-
-    def _is_still_blocked(self, book: HostBook, seen: int) -> bool:
-        if book.name in self._short:
-            return book.holds_at <= seen and reaches(self._bid, book.entry_micros)
-        if book.name in self._full:
-            holds_moved = self.kind.shape.holds and book.holds_at > seen
-            return book.eased_at <= seen and not (holds_moved or book.demands_of(self.kind.array))
-        return book.name in self._crowded
-
-    def _forget(self, name: str) -> None:
-        for verdicts in (self._fits, self._full, self._crowded):
-            verdicts.pop(name, None)
-        if name in self._short:
-            self._note_distance(name, None)
-
-    def _examine(self, name: str) -> None:
-        self._forget(name)
-        book, kind, shape = self._books.hosts.get(name), self.kind, self.kind.shape
-        if not (book and book.open and name in self._matches.cores) or self._is_crowded(book):
-            return
-        self._counts.examined += 1
-        least = least_bid(book, shape, kind.array)
-        if shape.holds and reaches(self._bid, book.entry_micros) and not room_at(book).has_room(shape):
-            if away := distance(book, shape):
-                self._note_distance(name, away)
-                return
-            least = math.inf
-        if not reaches(self._bid, least):
-            self._full[name], self._cheapest_full = least, min(least, self._cheapest_full)
-            return
-        self._fits[name] = fit = prospect(book, self._bid, shape, kind.prefer, kind.array)
-        heapq.heappush(self._ranking, fit)
-        if len(self._ranking) > 2 * len(self._fits) + 16:  # Most of it is verdicts that have been replaced.
-            self._ranking = sorted(self._fits.values())
-
-    def _is_crowded(self, book: HostBook) -> bool:
-        """If so, set the host aside until its crowd has thinned."""
-        if crowded := self.kind.crowds(self._books, book):
-            self._crowded[book.name] = value = book.labels[self.kind.shape.spread_label]
-            self._crowds.setdefault(value, set()).add(book.name)
-        return crowded
+            elif self._verdicts.admits(name):
+                self.is_outbid_somewhere = True

@@ -6,7 +6,6 @@ Only cores that were paid for count, so the use of an idle cluster leaves no mar
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -72,25 +71,34 @@ class Habit(msgspec.Struct):
 _NO_HABIT = Habit()
 
 
+class Buying:
+    """What is being bought now, as the habits that an hour of it would make."""
+
+    def __init__(self) -> None:
+        self.by_owner: defaultdict[str, Habit] = defaultdict(Habit)
+
+    def add(self, purchase: Purchase) -> None:
+        owner, size, levels, work = purchase
+        log_size, log_time = map(math.log, work)
+        for rates in (self.by_owner[owner], self.by_owner[EVERYONE]):
+            rates.hours += size
+            rates.levels += size * levels
+            rates.log_size += size * log_size
+            rates.log_time += size * log_time
+
+
 class Habits:
     def __init__(self, by_owner: dict[str, Habit]) -> None:
         self._by_owner = by_owner
-        self._rates: dict[str, Habit] = {}
+        self._buying = Buying()
         self._at = 0.0
 
-    def observe(self, purchases: Iterable[Purchase], now: float) -> None:
+    def observe(self, buying: Buying, now: float) -> None:
         """What is being bought from now on."""
         hours = min(max(0.0, now - self._at), _LONGEST_GAP_S) / HOUR_S
-        for owner, rates in self._rates.items():
+        for owner, rates in self._buying.by_owner.items():
             self._by_owner.setdefault(owner, Habit(at=now)).add(rates, hours, now)
-        self._at, self._rates = now, defaultdict(Habit)
-        for owner, size, levels, work in purchases:
-            log_size, log_time = map(math.log, work)
-            for rates in (self._rates[owner], self._rates[EVERYONE]):
-                rates.hours += size
-                rates.levels += size * levels
-                rates.log_size += size * log_size
-                rates.log_time += size * log_time
+        self._at, self._buying = now, buying
 
     def for_urgency(self, owner: str, cluster_size: float) -> float:
         """The part of its pace that is left to an account that has mostly claimed more than normal."""

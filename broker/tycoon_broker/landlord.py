@@ -1,9 +1,11 @@
 """Keeps rents up to date and carries out preemption, a few times a second and only while there is a hold."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Callable, Generator
+from functools import cache
 
 from tycoon_broker import preemption, rents
-from tycoon_broker.jobs import LiveJob
+from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core.messages import link
 
@@ -16,65 +18,80 @@ class Landlord:
     def __init__(self, life: Lifecycle) -> None:
         self._life, self._standings = life, life.bids.standings
         self._ticked_at = self._preempted_at = life.clock()
-        self._kept: tuple[object, dict[int, float]] = (None, {})
 
     def on_tick(self) -> bool:
-        """If it says so, `schedule` next."""
-        life, now = self._life, self._life.clock()
-        holders = [job for job in life.watched.values() if job.shape.holds]
-        self._set_rents(holders)
-        self._standings.going.observe(holders, min(max(now - self._ticked_at, 0), _LONGEST_TICK_S))
+        steps = self.tend()
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                return bool(end.value)
+
+    def tend(self) -> Generator[None, None, bool]:
+        """Anything may happen between two steps. If it says so at the end, `schedule` next."""
+        life, now, roll = self._life, self._life.clock(), rents.RentRoll()
+        bidders, yielding = rents.best_bidders(life.queue.waiters), []
+        stopping = defaultdict[str, set[int]](set)
+        kept_at = cache(lambda host: rents.kept_waiting(life.books.hosts[host], bidders) if bidders else {})
+        for job in list(life.watched.values()):
+            if job.attempts and job.shape.holds:
+                self._set_rents(job, kept_at)
+                roll.add(job)
+                for attempt in job.attempts.values():
+                    if attempt.stop_cause or job.record.terms.cancel:
+                        stopping[attempt.host].add(attempt.key)
+                    elif attempt.status.started_at and job.is_preemptible:
+                        yielding.append((job, attempt))
+            yield
+        self._standings.roll = roll
+        self._standings.going.follow(roll, min(max(now - self._ticked_at, 0), _LONGEST_TICK_S))
         self._ticked_at = now
         if not life.queue.waiters or abs(now - self._preempted_at) < preemption.ROUND_S:
             return False
         self._preempted_at = now
-        return self._preempt(holders, now)
+        return (yield from self._preempt(yielding, stopping, now))
 
-    def _set_rents(self, holders: list[LiveJob]) -> None:
-        life, paying = self._life, Counter[str]()
-        state = (life.books.holds_clock, life.queue.waiters)
-        if state != self._kept[0]:
-            self._kept = state, rents.kept_waiting(life.books, life.queue.waiters)
-        for job in holders:
-            rate, protected = (
-                job.record.terms.rate_micros * (not job.has_spent_budget),
-                not job.is_preemptible,
-            )
-            if rents.owes_enough(life.books, job.record.terms.owner, life.bids.standing):
-                rate, protected = 0, False
-            for attempt in job.attempts.values():
-                least = rents.promised_micros(attempt, job.record.terms.pace_micros) if protected else 0
-                most = max(rate, least) * job.hosts[attempt.host].portion
-                rent = int(min(self._kept[1].get(attempt.key, 0), most))
-                if rent < attempt.rent_micros or rent > attempt.rent_micros * (1 + _STEP):
-                    attempt.rent_micros = rent
-                    if channel := life.links.get(attempt.host):
-                        channel.send(link.Rent(attempt.key, rent))
-                paying[job.record.terms.owner] += attempt.rent_micros
-        self._standings.paying_micros = paying
+    def _set_rents(self, job: LiveJob, kept_at: Callable[[str], dict[int, float]]) -> None:
+        life, terms = self._life, job.record.terms
+        is_paused = rents.owes_enough(life.books, terms.owner, life.bids.standing)
+        for attempt in job.attempts.values():
+            waiting_micros = 0 if is_paused else kept_at(attempt.host).get(attempt.key, 0)
+            rent = int(waiting_micros and min(waiting_micros, rents.most_micros(job, attempt)))
+            if rent < attempt.rent_micros or rent > attempt.rent_micros * (1 + _STEP):
+                attempt.rent_micros = rent
+                if channel := life.links.get(attempt.host):
+                    channel.send(link.Rent(attempt.key, rent))
 
-    def _preempt(self, holders: list[LiveJob], now: float) -> bool:
-        life, candidates, stopping, found = self._life, defaultdict(list), defaultdict(set), {}
-        for job in holders:
-            preemptible = job.is_preemptible
-            rate = life.bids.weigh(job)[0] if preemptible and not job.has_spent_budget else 0
-            team, quotas = job.record.terms.team, life.quotas
-            guarantors = (
-                quotas.guarantors(quotas.request(job), starting=False) if team and preemptible else ()
-            )
-            standing = team, guarantors, quotas.line_of(job.id) is not None
-            for attempt in job.attempts.values():
-                if attempt.stop_cause or job.record.terms.cancel:
-                    stopping[attempt.host].add(attempt.key)
-                elif preemptible and (started_at := attempt.status.started_at):
-                    unit_bid = rate * job.hosts[attempt.host].portion / life.bids.task_size(job)
-                    candidates[attempt.host].append(
-                        preemption.Candidate(unit_bid, now - started_at, attempt.key, *standing)
-                    )
-                    found[attempt.key] = job, attempt
-        victims = list(preemption.choose(life.books, life.queue.waiters, candidates, stopping))
-        for _, key in victims:
-            job, attempt = found[key]
-            for each in job.attempts.values() if job.is_gang else [attempt]:
+    def _preempt(
+        self, yielding: list[tuple[LiveJob, Attempt]], stopping: dict[str, set[int]], now: float
+    ) -> Generator[None, None, bool]:
+        life, weighed, candidates = self._life, [], defaultdict(list)
+        for job, attempt in yielding:
+            if _may_yield(job, attempt):
+                weighed.append((job, attempt, job.record.terms.bid, self._candidate(job, attempt, now)))
+            yield
+        for job, attempt, bid, candidate in weighed:
+            if job.record.terms.bid is bid and _may_yield(job, attempt):
+                candidates[attempt.host].append(candidate)
+        victims = list(preemption.choose(life.books, life.queue.all_waiters(), candidates, stopping))
+        for book, key in victims:
+            job = life.records.live[book.stakes[key].job]
+            for each in job.attempts.values() if job.is_gang else [job.hosts[book.name].attempts[key]]:
                 life.stop(job, each, "preempted")
         return bool(victims)
+
+    def _candidate(self, job: LiveJob, attempt: Attempt, now: float) -> preemption.Candidate:
+        quotas, team = self._life.quotas, job.record.terms.team
+        return preemption.Candidate(
+            self._life.bids.holder_unit_micros(job, attempt.host),
+            now - (attempt.status.started_at or now),
+            attempt.key,
+            team,
+            quotas.guarantors(quotas.request(job), starting=False) if team else (),
+            quotas.line_of(job.id) is not None,
+        )
+
+
+def _may_yield(job: LiveJob, attempt: Attempt) -> bool:
+    """Still, though it may have ended, or been given more budget, since it was found."""
+    return job.attempts.get(attempt.position) is attempt and job.is_preemptible

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from itertools import takewhile
 
 from tycoon_broker.books import HostBook
 from tycoon_broker.jobs import LiveJob
@@ -36,8 +37,8 @@ class Survey:
         self.suited = life.queue.matcher.matches(self._kind.shape).cores
         self.ahead = [
             waiter
-            for waiter in life.queue.waiters
-            if waiter.job != job.id and waiter.ask.rank <= ask.rank and self.suited.keys() & waiter.awaited
+            for waiter in takewhile(lambda each: each.ask.rank <= ask.rank, life.queue.all_waiters())
+            if waiter.job != job.id and not self.suited.keys().isdisjoint(waiter.awaited)
         ]
         """The waiting jobs that come before this one for the same hosts, best first."""
 

@@ -6,7 +6,7 @@ What a job holds is bid for by its size, so that equal urgencies queue for it in
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from tycoon_broker import pacing
@@ -60,6 +60,8 @@ class Paces:
         self.habits = Habits(habits)
         self._sharers: defaultdict[tuple[str, Urgency | None], _Sharers] = defaultdict(_Sharers)
         self._place_of: dict[int, _Sharers] = {}
+        self.noted: dict[int, Appetite] = {}
+        """Of each job that is at a host, as last noted."""
         self.unsettled: dict[_Sharers, None] = {}
         """Those that a job has joined or left."""
 
@@ -81,15 +83,22 @@ class Paces:
             self.forget(wants.job)
             self._place_of[wants.job] = sharers
             self.unsettled[sharers] = None
+        self.noted[wants.job] = wants
         cores = wants.loose_cores * busy * (wants.urgency is not None)
         sharers.total += cores - sharers.cores.get(wants.job, 0)
         sharers.cores[wants.job] = cores
 
     def forget(self, job_id: int) -> None:
         if sharers := self._place_of.pop(job_id, None):
+            del self.noted[job_id]
             cores = sharers.cores.pop(job_id)
             sharers.total = sharers.total - cores if sharers.cores else 0.0
             self.unsettled[sharers] = None
+
+    def jobs_of(self, owner: str) -> Iterator[int]:
+        """Those that are at hosts."""
+        for urgency in (None, *URGENCIES):
+            yield from self._sharers[owner, urgency].cores
 
     def take_unsettled(self) -> Iterable[Collection[int]]:
         unsettled, self.unsettled = self.unsettled, {}

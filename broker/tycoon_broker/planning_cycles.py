@@ -5,7 +5,6 @@ import contextlib
 import logging
 import sys
 import time
-from collections.abc import Iterator
 
 import msgspec
 
@@ -14,10 +13,9 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.planner import Planner
 from tycoon_broker.planning import solving
 from tycoon_broker.planning.problem import Plan, Problem
+from tycoon_broker.slices import in_slices
 from tycoon_broker.snapshot import Snapshot
 
-_SLICE_S = 0.0003
-"""The longest stretch of its own work that it does on the event loop, give or take a step."""
 _SPARE_S = 4
 """A solver that is this far over its limit is ended."""
 _RETRY_S = 30
@@ -127,11 +125,3 @@ class Cycles:
         snapshot = self._planner.snapshot()
         await in_slices(snapshot.steps([*self._planner.waiting(), *more]))
         return snapshot
-
-
-async def in_slices(steps: Iterator[None]) -> None:
-    resumed = time.monotonic()
-    for _ in steps:
-        if time.monotonic() - resumed > _SLICE_S:
-            await asyncio.sleep(0.001)  # Not 0: a request takes several turns of the loop.
-            resumed = time.monotonic()

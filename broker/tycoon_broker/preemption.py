@@ -7,8 +7,8 @@ each round.
 import math
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from tycoon_broker.books import Books, HostBook
@@ -45,14 +45,14 @@ class _Plan(NamedTuple):
 
 def choose(
     books: Books,
-    waiters: Sequence[Waiter],
+    waiters: Iterable[Waiter],
     candidates: Mapping[str, list[Candidate]],
     stopping: Mapping[str, set[int]],
 ) -> Iterator[tuple[HostBook, int]]:
     """One round's victims. `stopping` holds the attempts at each host that are already on their way out."""
     left = math.ceil(sum(map(len, candidates.values())) * _PART_PER_ROUND)
     draft = _Round(books, candidates, stopping)
-    for waiter in waiters:
+    for waiter in takewhile(draft.has_victim_for, waiters):
         # Each further task of an array bids less, so only its next is known to outbid anyone.
         for _ in range(len(waiter.group.jobs)):
             if left <= 0:
@@ -84,6 +84,11 @@ class _Round:
         self._hopeless: defaultdict[object, set[str]] = defaultdict(set)
         """Waiters come best first, so a host that fails one fails all that are like it."""
 
+    def has_victim_for(self, waiter: Waiter) -> bool:
+        """If not, nor for any waiter that comes after it."""
+        cheapest = (self._candidates[host][0] for host in self._by_cheapest[:1])
+        return any(waiter.ask.guarantors or _is_outbid(each, waiter) for each in cheapest)
+
     def claim(self, waiter: Waiter, hosts: list[str]) -> None:
         for host in hosts:
             self._claims[host].append(waiter.group.kind.shape)
@@ -104,7 +109,7 @@ class _Round:
                 may_yield = waiter.ask.guarantors or _is_outbid(cheapest, waiter)
                 if not may_yield or (best and best[-1].dearest <= cheapest):
                     break
-            if host in hopeless or host not in group.hosts_without_room or not hosts[host].open:
+            if host in hopeless or not waiter.is_kept_from(host):
                 continue
             if (victims := self._victims(hosts[host], waiter)) is None:
                 hopeless.add(host)

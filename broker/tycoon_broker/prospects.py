@@ -11,6 +11,7 @@ from tycoon_broker.rooms import room_at
 from tycoon_core import market
 from tycoon_core.selectors import parse_preferences
 
+IRRESISTIBLE_MICROS = 1e18
 _IDLE_TASK = 0.25
 """The part of its CPUs that a sleeping task counts for, which bounds how many an array can have at a host."""
 
@@ -29,6 +30,11 @@ class Prospect(NamedTuple):
     cores: float
     card_share: float
     card_price_micros: float
+
+    def is_bought_by(self, bid_micros: float, shape: Shape) -> bool:
+        """Of a best prospect: whether this bid gets the same. All that buy all the CPUs pay one price."""
+        is_whole = self.cores >= shape.cpus and not shape.gpu_mem_bytes
+        return is_whole and bid_micros > self.price_micros * shape.cpus
 
 
 def least_bid(book: HostBook, shape: Shape, array: int | None = None) -> float:
@@ -62,6 +68,16 @@ def preference(book: HostBook, prefer: str) -> float:
         if all(requirement.matches(book.labels) for requirement in requirements)
     )
     return 1 + sum(met) / 100
+
+
+def best_prospect(book: HostBook, shape: Shape, prefer: str, array: int | None) -> Prospect:
+    """What no bid could better. Plain jobs that differ only in what they hold or require share it."""
+    if array is not None or shape.gpu_mem_bytes:
+        return prospect(book, IRRESISTIBLE_MICROS, shape, prefer, array)
+    if (key := (Prospect, shape.cpus, prefer)) not in book.memo:
+        book.memo[key] = prospect(book, IRRESISTIBLE_MICROS, shape, prefer)
+    best: Prospect = book.memo[key]
+    return best
 
 
 def prospect(

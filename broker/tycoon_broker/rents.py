@@ -5,13 +5,13 @@ to leave, so its bid counts only as far as its account could keep it up, and can
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import msgspec
 
-from tycoon_broker.books import Books
+from tycoon_broker.books import Books, HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.matching import Shape
 from tycoon_broker.placement import Waiter
@@ -30,6 +30,25 @@ _MOST_ARREARS_H = 48
 _MEMORY_S = 6 * HOUR_S
 
 
+class RentRoll:
+    """What holders pay an hour: by account, and beside their sizes for memory and then for cards."""
+
+    def __init__(self) -> None:
+        self.by_account_micros = Counter[str]()
+        self.paid_micros, self.sizes = [0.0, 0.0], [0.0, 0.0]
+        self.tenants: set[tuple[str, str]] = set()
+        """Each host with each account that pays there."""
+
+    def add(self, job: LiveJob) -> None:
+        shape, owner = job.shape, job.record.terms.owner
+        self.sizes[bool(shape.gpus)] += shape.size * len(job.attempts)
+        for attempt in job.attempts.values():
+            if attempt.rent_micros:
+                self.by_account_micros[owner] += attempt.rent_micros
+                self.paid_micros[bool(shape.gpus)] += attempt.rent_micros
+                self.tenants.add((attempt.host, owner))
+
+
 class GoingPrices(msgspec.Struct):
     """What holders have lately paid an hour for each unit of size. Idle time counts as nothing."""
 
@@ -41,12 +60,13 @@ class GoingPrices(msgspec.Struct):
         return price * shape.size if price >= _NEGLIGIBLE_MICROS else 0.0
 
     def observe(self, holders: Iterable[LiveJob], elapsed_s: float) -> None:
-        paid, sizes = [0.0, 0.0], [0.0, 0.0]
+        roll = RentRoll()
         for job in holders:
-            shape = job.shape
-            paid[bool(shape.gpus)] += sum(attempt.rent_micros for attempt in job.attempts.values())
-            sizes[bool(shape.gpus)] += shape.size * len(job.attempts)
-        weight = 1 - math.exp(-elapsed_s / _MEMORY_S)
+            roll.add(job)
+        self.follow(roll, elapsed_s)
+
+    def follow(self, roll: RentRoll, elapsed_s: float) -> None:
+        paid, sizes, weight = roll.paid_micros, roll.sizes, 1 - math.exp(-elapsed_s / _MEMORY_S)
         self.memory_micros += (paid[0] / (sizes[0] or 1) - self.memory_micros) * weight
         self.cards_micros += (paid[1] / (sizes[1] or 1) - self.cards_micros) * weight
 
@@ -71,7 +91,7 @@ class Standings:
     def __init__(self, books: Books, going: GoingPrices) -> None:
         self._books = books
         self.going = going
-        self.paying_micros: Counter[str] = Counter()
+        self.roll = RentRoll()
 
     def weigh(self, ask: Application, standing: Standing) -> tuple[float, str | None]:
         """What the whole job's bid counts for, and the reason if it may not begin a hold at all."""
@@ -79,7 +99,8 @@ class Standings:
         means = standing.balance_micros * HOUR_S / hold_s + standing.income_micros
         rate, going = ask.rate_micros, 0.0 if ask.preemptible else self.going.of(ask.shape)
         least = min(rate, _LEAST_BID_MICROS, means)
-        counted = min(rate, max(least, means - max(0, self.paying_micros[ask.owner] - ask.rent_micros)))
+        other_rents = max(0, self.roll.by_account_micros[ask.owner] - ask.rent_micros)
+        counted = min(rate, max(least, means - other_rents))
         if self._books.arrears[ask.owner]:
             return counted, "arrears"
         if not ask.preemptible and means < max(going, min(rate, _LEAST_BID_MICROS)):
@@ -106,31 +127,35 @@ def owes_enough(books: Books, owner: str, standing: Callable[[str], Standing]) -
     return owed > 0 and owed >= standing(owner).income_micros * _MOST_ARREARS_H
 
 
-def promised_micros(attempt: Attempt, pace_micros: int) -> float:
-    """The bid with which a hold began. An urgency falls with the pace, so it cannot ruin its account."""
-    then = attempt.opening_pace_micros
-    return attempt.opening_micros * (min(1, pace_micros / then) if then else 1)
+def most_micros(job: LiveJob, attempt: Attempt) -> float:
+    """The most rent: its bid, or if it is protected and that is more, the bid with which its hold began.
+
+    For an urgency that falls with the pace, so that it cannot ruin its account.
+    """
+    terms, then = job.record.terms, attempt.opening_pace_micros
+    promised = attempt.opening_micros * (min(1, terms.pace_micros / then) if then else 1)
+    bid = max(terms.rate_micros * (not job.has_spent_budget), promised * (not job.is_preemptible))
+    return bid * job.hosts[attempt.host].portion
 
 
-def kept_waiting(books: Books, waiters: Iterable[Waiter]) -> dict[int, float]:
-    """For each holder that keeps another job waiting, by its key, the best such job's bid."""
-    bids: dict[int, float] = {}
-    settled: set[str] = set()
-    seen: defaultdict[object, set[str]] = defaultdict(set)
+def best_bidders(waiters: Iterable[Waiter]) -> list[Waiter]:
+    """Highest first. Of those that differ only in their bid, the rest could set no rent."""
+    best: dict[object, Waiter] = {}
     for waiter in sorted(waiters, key=lambda waiter: -waiter.ask.bid_micros):
-        kind = waiter.group.kind
-        alike = seen[kind.shape.held, kind.array]
-        alike |= (names := waiter.group.hosts_without_room - settled - alike)
-        for name in names:
-            if not ((book := books.hosts.get(name)) and book.open):
-                continue
-            memory, cards = room_at(book).lacks(kind.shape)
-            settled.add(name)
-            for key, stake in book.stakes.items():
-                if not (hold := stake.hold) or key in bids:
-                    continue
-                if stake.job != waiter.job and ((memory and hold.mem_bytes) or (cards and hold.cards)):
-                    bids[key] = waiter.ask.bid_micros
-                else:
-                    settled.discard(name)
+        best.setdefault((waiter.group.kind._replace(bidder=None), waiter.ask.is_owed), waiter)
+    return list(best.values())
+
+
+def kept_waiting(book: HostBook, bidders: Iterable[Waiter]) -> dict[int, float]:
+    """For each holder there that keeps one of the best bidders waiting, by its key, the best such bid."""
+    bids: dict[int, float] = {}
+    holds = [(key, stake.job, stake.hold) for key, stake in book.stakes.items() if stake.hold]
+    for waiter in bidders:
+        if len(bids) == len(holds):
+            break
+        if waiter.is_kept_from(book.name):
+            memory, cards = room_at(book).lacks(waiter.group.kind.shape)
+            for key, job_id, hold in holds:
+                if job_id != waiter.job and ((memory and hold.mem_bytes) or (cards and hold.cards)):
+                    bids.setdefault(key, waiter.ask.bid_micros)
     return bids

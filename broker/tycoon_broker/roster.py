@@ -149,7 +149,11 @@ class Roster:
         self._books.hosts[host].price_micros, before = message.price_micros, self._books.clock
         changed = [self._take_report(host, report) for report in message.reports]
         books, queue = self._books, self._life.queue
-        if any(changed) or books.holds_clock > before or (books.clock != before and queue.minds_prices):
+        if (
+            any(changed)
+            or books.holds_clock > before
+            or (books.clock != before and queue.minds_prices and not queue.is_long)
+        ):
             self._life.schedule()
 
     def on_declined(self, host: str, message: link.Declined) -> None:

@@ -19,7 +19,9 @@ from tycoon_broker.planning_cycles import Cycles
 from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.retention import Retention
 from tycoon_broker.roster import Roster
+from tycoon_broker.rounds import Rounds
 from tycoon_broker.team_routes import TeamRoutes
+from tycoon_broker.upkeep import Upkeep, at_once
 from tycoon_broker.watch_routes import WatchRoutes
 from tycoon_core import loopback, routes, tokens
 from tycoon_core.bounds import Bounds
@@ -62,12 +64,21 @@ async def serve(
         life = Lifecycle(records, lambda name: directory.standings[name], session.now)
         roster = Roster(life, time.monotonic, config.host_timeout_s)
         dispatcher = Dispatcher(life, roster)
-        links = HostLinks(life, roster, dispatcher, directory, session, transport, tasks, lambda: seat.heads)
+        links = HostLinks(life, roster, directory, session, transport, tasks, lambda: seat.heads)
         await links.vetting.load()
-        links.on_directory(members_changed=True)
-        directory.on_change = links.on_directory
-        tasks.start(directory.follow())
-        tasks.start(links.keep_time())
+
+        def follow_members() -> None:
+            life.quotas.teams.replace(directory.teams, directory.rights)
+            links.on_members()
+            dispatcher.on_closed(directory.closed)
+            life.schedule()
+
+        directory.on_members = follow_members
+        follow_members()
+        at_once((upkeep := Upkeep(life, roster)).follow_standings())
+        Rounds(life, upkeep, links, directory).start(tasks)
+        for work in (directory.follow(), links.announce(), links.tell_time()):
+            tasks.start(work)
         if seat.has_stood_by:
             tasks.start(links.summon(seat.spell_all()))
         tasks.start(Retention(records, session.now).run())

@@ -5,7 +5,6 @@ of range are brought within it rather than refused, so a faulty meter does not c
 """
 
 import re
-from collections.abc import Iterator
 from operator import attrgetter
 from typing import TypeVar
 
@@ -54,7 +53,8 @@ class Vetting:
 
     def note_tenants(self) -> None:
         """Call whenever rents have been set."""
-        for tenant in set(self._renting()) - self._tenants:
+        self._leaving -= (renting := self._life.bids.standings.roll.tenants)
+        for tenant in renting - self._tenants:
             self._tenants.add(tenant)
             self._store.write("HSET", _TENANTS, msgspec.msgpack.encode(tenant), 1)
 
@@ -63,20 +63,13 @@ class Vetting:
         hosts = self._life.books.hosts
         settled = {
             (host, account)
-            for host, account in self._tenants - set(self._renting())
+            for host, account in self._tenants - self._life.bids.standings.roll.tenants
             if host in hosts and hosts[host].up and account not in hosts[host].arrears_micros
         }
         for tenant in settled & self._leaving:
             self._tenants.remove(tenant)
             self._store.write("HDEL", _TENANTS, msgspec.msgpack.encode(tenant))
         self._leaving = settled
-
-    def _renting(self) -> Iterator[tuple[str, str]]:
-        for job in self._life.watched.values():
-            for attempt in job.attempts.values():
-                if attempt.rent_micros:
-                    self._leaving.discard(tenant := (attempt.host, job.record.terms.owner))
-                    yield tenant
 
     def vet(self, host: str, message: link.FromHost) -> link.FromHost:
         """Raises InvalidInput for what no agent would say."""

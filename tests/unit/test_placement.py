@@ -7,8 +7,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from lab import GIB, Lab, scan_every_host
-from tycoon_broker.groups import Group
+from lab import GIB, Lab, scanning
 from tycoon_core.errors import Forbidden, InvalidInput, TycoonError
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange
@@ -262,9 +261,8 @@ def _random_history(seed):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_remembered_verdicts_place_exactly_as_a_full_scan_does(seed, monkeypatch):
+def test_remembered_verdicts_place_exactly_as_a_full_scan_does(seed):
     remembered = _random_history(seed)
-    monkeypatch.setattr(Group, "ranked", scan_every_host)
-    monkeypatch.setattr(Group, "is_outbid_somewhere", True)
-    assert remembered == _random_history(seed)
+    with scanning():
+        assert remembered == _random_history(seed)
     assert len(remembered) > 30

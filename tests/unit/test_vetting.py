@@ -60,6 +60,7 @@ def test_tenancy_outlasts_its_job_until_the_rent_is_paid():
     tenancy = Tenancy()
     lab, vetting = tenancy.lab, tenancy.vetting
     lab.end(tenancy.job)
+    lab.tick(0.5)
     vetting.forget_tenants()
     lab.roster.on_condition("landlord", vetting.vet("landlord", link.Condition(arrears_micros={"ada": 5})))
     for _ in range(3):
