@@ -5,16 +5,15 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from tycoon_broker import gangs, matching, requests
-from tycoon_broker.guarantees import Guarantees
+from tycoon_broker import matching, requests
 from tycoon_broker.jobs import JobRecord, LiveJob, Plan, ranks, task_table
-from tycoon_broker.landlord import Landlord
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.lines import Lines
 from tycoon_broker.records import RERUN_DAYS
 from tycoon_broker.roster import Roster
 from tycoon_broker.tasks import MAX_ATTEMPTS
 from tycoon_broker.teams import NOTHING
+from tycoon_broker.upkeep import Upkeep, at_once
 from tycoon_core.dependencies import is_met, parse_dependencies
 from tycoon_core.each_line import growth_bytes
 from tycoon_core.errors import Conflict, InvalidInput, TooLarge
@@ -55,7 +54,7 @@ class Dispatcher:
     def __init__(self, life: Lifecycle, roster: Roster) -> None:
         self._life, self._records, self._bids = life, life.records, life.bids
         self._roster = roster
-        self._landlord, self._guarantees = Landlord(life), Guarantees(life)
+        self.upkeep = Upkeep(life, roster)
         for job in self._records.live.values():
             life.resume(job)
 
@@ -240,20 +239,10 @@ class Dispatcher:
             self._life.touch(job)
 
     def on_standings(self) -> None:
-        self._bids.repace_all(self._life.placed.values(), self._life.clock())
-        self._life.schedule()
+        at_once(self.upkeep.follow_standings())
 
     def on_tick(self) -> None:
-        """Even out gangs, give up on silent hosts, steer towards goals, set floors and rents, and preempt."""
-        self._guarantees.on_tick()
-        for job in [job for job in self._life.watched.values() if job.is_gang]:
-            if rank := gangs.unanswered(job, self._life.timer()):
-                detail = f"{rank.host} did not say within {gangs.ANSWER_S} s whether it could run the job."
-                self._roster.on_declined(rank.host, link.Declined(rank.key, detail))
-            else:
-                self._bids.repace(job, prices_moved=True)
-        if self._roster.sweep() | self._bids.steer_all(self._life.clock()) | self._landlord.on_tick():
-            self._life.schedule()
+        at_once(self.upkeep.tick())
 
     def _renew(self, job: LiveJob) -> None:
         self._life.touch(job)

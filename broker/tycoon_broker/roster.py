@@ -244,8 +244,12 @@ class Roster:
         record, moved_on = job.record, status.state != attempt.status.state
         if news := self._records.news:
             news.note_report(job.id, host, attempt.status, status)
+        touched = False
+        if attempt.followers and status.state != "pending" and report.done is not None:
+            attempt, touched = life.settle_batch(job, attempt, status, report.done), True
         attempt.status, job.hosts[host].revision = status, report.bid.revision
-        if touched := record.terms.adopt(report.bid):
+        if record.terms.adopt(report.bid):
+            touched = True
             life.bids.follow_goal(job, life.clock())
             life.bids.amend_all(job)
         if status.started_at and not record.status.started_at:

@@ -6,11 +6,10 @@ Any change clears the auction and reaches the kernel at once. The meter runs onl
 import asyncio
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from signal import SIGKILL
 
 from tycoon_core.money import HOUR_S
-from tycoon_core.service.tasks import Changes
 from tycoon_core.units import format_duration
 from tycoon_hostagent import demand
 from tycoon_hostagent.auction import Auctioneer
@@ -50,8 +49,6 @@ class Floor:
         self._jobs: dict[int, HostJob] = {}
         self._occupied = asyncio.Event()
         self._reported: dict[int, tuple[float, float, str | None]] = {}
-        self._changed: dict[HostJob, None] = {}
-        self._has_changes, self._rounds = asyncio.Event(), Changes()
 
     @property
     def price_micros(self) -> float:
@@ -95,37 +92,17 @@ class Floor:
     def holds(self, job: HostJob) -> bool:
         return job.key in self._jobs
 
-    def enforce(self, job: HostJob) -> None:
-        """Clear, store and report for a job whose terms have changed. Those that come together share that."""
-        self._changed[job] = None
-        self._has_changes.set()
-
-    async def enforced(self) -> None:
-        await self._rounds.until(lambda: not self._changed, None)
-
-    async def enforce_changes(self) -> None:
-        while await self._has_changes.wait():
-            self._has_changes.clear()
-            changed, self._changed = [job for job in self._changed if self._roll.get(job.key) is job], {}
-            self.clear()
-            self._state.save(*(job.state for job in changed))
-            self._roll.report(changed)
-            self._rounds.notify()
-
     def clear(self) -> None:
         now = time.monotonic()
         rates = self._fund_bids(now)
         self._auction.clear(now)
-        self._roll.price_micros = self.price_micros
+        self._roll.price_micros = price_micros = self.price_micros
         self._driver.apply({job.state.slot: job.bidder for job in self._jobs.values()})
         for job in self._jobs.values():
             status, bidder = job.state.status, job.bidder
-            status.funded_micros, status.wanted_cores, status.paid_cores = (
-                bidder.bid,
-                bidder.wanted,
-                bidder.paid_cores,
-            )
-            status.paying_micros = min(self.price_micros * bidder.paid_cores, bidder.bid)
+            status.funded_micros, status.wanted_cores = bidder.bid, bidder.wanted
+            status.paid_cores = bidder.paid_cores
+            status.paying_micros = min(price_micros * bidder.paid_cores, bidder.bid)
             if job.is_holder:
                 job.tally.advance(now, job.bid_micros)
                 self._holdings.gpus.set_bid(job.state.slot, bidder.bid, bidder.stopping)
@@ -134,41 +111,39 @@ class Floor:
                 status.paying_micros = min(rent + for_use, max(rent, bidder.bid))
         self._cashier.provide(rates)
 
-    def _fund_bids(self, now: float) -> Counter[str]:
+    def _fund_bids(self, now: float) -> dict[str, int]:
         """Cut each bid to what budget and purse can pay for the next tick. Returns each account's total."""
-        rates: Counter[str] = Counter()
+        rates, silent_s = defaultdict[str, int](int), now - self._host.heard_at
         for job in self._jobs.values():
-            terms = job.state.terms
-            bid_micros = 0 if self._has_lapsed(job, now) else job.bid_micros
-            job.bidder.bid = min(bid_micros, _budget_left(job) * HOUR_S / TICK_S)
-            rates[terms.owner] += math.ceil(max(job.bidder.bid, job.tally.rent_micros))
+            terms, bidder = job.state.terms, job.bidder
+            bidder.bid = 0 if job.has_lapsed(silent_s) else job.bid_micros
+            if terms.budget_micros is not None:
+                bidder.bid = min(bidder.bid, _budget_left(job) * HOUR_S / TICK_S)
+            rates[terms.owner] += math.ceil(max(bidder.bid, job.tally.rent_micros))
         covered = {
             owner: min(1, self._cashier.left_micros(owner) * HOUR_S / TICK_S / rate) if rate else 1
             for owner, rate in rates.items()
         }
         for job in self._jobs.values():
-            owner, status = job.state.terms.owner, job.state.status
-            part = 1 if now < job.trusted_until else covered[owner]
+            state, status = job.state, job.state.status
+            part = 1 if now < job.trusted_until else covered[state.terms.owner]
             job.bidder.bid *= part
-            job.bidder.stopping = job.state.stop is not None
-            if job.bidder.stopping:
+            job.bidder.stopping = state.stop is not None
+            if state.stop:
                 status.reason = "stopping"
             elif job.stalled:
                 status.reason = "disk_full"
-            elif status.spent_micros == job.state.terms.budget_micros:
+            elif status.spent_micros == state.terms.budget_micros:
                 status.reason = "budget_spent"
-            elif self._has_lapsed(job, now):
+            elif job.has_lapsed(silent_s):
                 status.reason = "broker_unreachable"
-            elif part < 1 and job.state.terms.rate_micros:
-                status.reason = "out_of_credits" if self._cashier.is_broke(owner) else "bank_unreachable"
+            elif part < 1 and state.terms.rate_micros:
+                is_broke = self._cashier.is_broke(state.terms.owner)
+                status.reason = "out_of_credits" if is_broke else "bank_unreachable"
             else:
                 status.reason = None
-            status.detail = job.explain(NOTES.get(status.reason or ""))
+            status.detail = job.explain(status.reason and NOTES[status.reason])
         return rates
-
-    def _has_lapsed(self, job: HostJob, now: float) -> bool:
-        lease_s = job.state.terms.lease_s
-        return lease_s is not None and now - self._host.heard_at > lease_s
 
     async def run(self) -> None:
         reported_at = 0.0
@@ -179,7 +154,7 @@ class Floor:
             slept_at = time.monotonic()
             await asyncio.sleep(TICK_S)
             now = time.monotonic()
-            self._holdings.memory.check()
+            self._holdings.memory.check({job.state.slot for job in self._jobs.values() if job.is_asleep})
             self._meter(now, sample=True)
             self.clear()
             self._record_price(now - slept_at)
@@ -193,6 +168,9 @@ class Floor:
             self._state.touch(self.prices.add(now, self.price_micros, held_s))
             for hour in self.prices.prune(now):
                 self._state.delete(hour)
+
+    def report_at_next_tick(self) -> None:
+        self._reported.clear()
 
     def _has_moved(self, job: HostJob) -> bool:
         status = job.state.status
@@ -250,7 +228,7 @@ class Floor:
         # Without a cgroup, a process takes its last moments with it; the keeper has them from wait().
         cpu_ns = max(state.cpu_ns, self._driver.cpu_ns(state.slot), ended.cpu_ns if ended else 0)
         watched_s, watched_ns = now - job.watched[0], cpu_ns - job.watched[1]
-        asleep = job.measured and not job.bidder.demand and not watched_ns
+        asleep = job.is_asleep and not watched_ns
         if sample and not ended and watched_s >= (_SLEEPER_WATCH_S if asleep else _SHORTEST_WATCH_S):
             job.bidder.demand = self._driver.demand(state.slot, watched_ns, watched_s)
             job.watched, job.measured = (now, cpu_ns), True

@@ -63,7 +63,7 @@ class HostJob:
 
     @property
     def stalled(self) -> bool:
-        return not self.drained and bool(self.fate and self.fate.stalled)
+        return self.fate is not None and self.fate.stalled and not self.drained
 
     def explain(self, detail: str | None) -> str | None:
         """`detail`, and the caps that the job has met."""
@@ -76,6 +76,15 @@ class HostJob:
     @property
     def bid_micros(self) -> float:
         return self.state.terms.rate_micros * self.state.terms.portion
+
+    @property
+    def is_asleep(self) -> bool:
+        """As of the last look at its demand."""
+        return self.measured and not self.bidder.demand
+
+    def has_lapsed(self, silent_s: float) -> bool:
+        """Whether the broker has been silent for longer than its bid holds."""
+        return (lease_s := self.state.terms.lease_s) is not None and silent_s > lease_s
 
     @property
     def is_holder(self) -> bool:

@@ -80,8 +80,7 @@ class HostRoutes:
             raise InvalidInput(
                 "Only the broker steers a bid or raises a budget.", "At a host, bid a rate or an urgency."
             )
-        self._jobs.set_bid(jobs, link.make_bid(request, self._parts.session.now(), terms.bid))
-        await self._jobs.floor.enforced()
+        await self._jobs.set_bid(jobs, link.make_bid(request, self._parts.session.now(), terms.bid))
         return self._view(call, jobs)
 
     async def _addresses(self, call: Call, _: None) -> dict[str, str]:

@@ -16,6 +16,7 @@ from tycoon_core.messages.link import Status
 from tycoon_core.service.tasks import Supervisor
 from tycoon_hostagent import launch, ranks, uploads
 from tycoon_hostagent.attendant import Attendant
+from tycoon_hostagent.enforcer import Enforcer
 from tycoon_hostagent.floor import Floor
 from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.keeper import protocol
@@ -38,6 +39,7 @@ class Jobs:
         self._slots = Slots(parts)
         self.roll = Roll(parts, send)
         self.floor = Floor(parts, self.roll)
+        self.enforcer = Enforcer(parts.state, self.roll, self.floor)
         self.attendant = Attendant(parts, tasks, self.roll, self.floor, self._slots)
         tasks.start(LogRetention(parts.folder, parts.bounds.keep_records_s).run(self._logs_in_use))
 
@@ -111,32 +113,36 @@ class Jobs:
             self.floor.clear()
 
     def on_amend(self, amend: link.Amend) -> None:
-        if jobs := [job for job in self.roll.attempts_of(amend.id) if not job.state.status.finished]:
-            for job in jobs:
-                terms = job.state.terms
-                terms.pace_micros, terms.steered_micros = amend.pace_micros, amend.steered_micros
-                terms.portion = amend.portion
-            self.set_bid(jobs, amend.bid)
+        """The broker also repeats each bid that was made here."""
+        wanted = amend.pace_micros, amend.steered_micros, amend.portion
+        for job in self.roll.attempts_of(amend.id):
+            terms = job.state.terms
+            if job.state.status.finished:
+                continue
+            if terms.adopt(amend.bid) or wanted != (terms.pace_micros, terms.steered_micros, terms.portion):
+                terms.pace_micros, terms.steered_micros, terms.portion = wanted
+                self.enforcer.note(job)
 
-    def set_bid(self, jobs: list[HostJob], bid: link.Bid) -> None:
+    async def set_bid(self, jobs: list[HostJob], bid: link.Bid) -> None:
         for job in jobs:
             job.state.terms.adopt(bid)
-            self.floor.enforce(job)
+            self.enforcer.note(job, by_broker=False)
+        await self.enforcer.wait()
 
     def on_allow(self, allow: link.Allow) -> None:
         if job := self.roll.get_unfinished(allow.key):
             job.state.terms.budget_micros = max(job.state.terms.budget_micros or 0, allow.budget_micros)
-            self.floor.enforce(job)
+            self.enforcer.note(job)
 
     def on_rent(self, rent: link.Rent) -> None:
         if job := self.roll.get_unfinished(rent.key):
             self.floor.set_rent(job, rent.rate_micros)
-            self.floor.enforce(job)
+            self.enforcer.note(job)
 
     def on_guarantee(self, guarantee: link.Guarantee) -> None:
         if job := self.roll.get_unfinished(guarantee.key):
             job.bidder.floor_cores = guarantee.cores
-            self.floor.enforce(job)
+            self.enforcer.note(job)
 
     def on_link_lost(self) -> None:
         """Only the broker knows who waits and what teams use elsewhere, so rents and guarantees lapse."""
@@ -161,7 +167,7 @@ class Jobs:
             if job.is_fetching:
                 job.lost, job.state.followers = True, []
             job.changes.notify()
-            self.floor.enforce(job)
+            self.enforcer.note(job)
 
     def on_forget(self, key: int) -> None:
         if (job := self.roll.get(key)) and job.state.status.finished:

@@ -11,6 +11,7 @@ import contextlib
 import logging
 import os
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from signal import SIGKILL
 from typing import Literal, NamedTuple
@@ -32,6 +33,7 @@ _LEAST_LIMIT_BYTES = 8 << 20
 _NEARLY = 0.98
 """The kernel picks the largest process and the guard the largest job, so the guard tries to come first."""
 _FRESH_S = 0.05
+_SLEEPERS_S = 2
 _NOTABLE_BYTES = 4 << 20
 """The kernel counts in batches, so a smaller difference between its counters may be nothing."""
 
@@ -81,6 +83,7 @@ class MemoryGuard:
         self._machine_bytes = max(sold_bytes, sellable_bytes())
         self._limit_bytes = 0
         self._refused = False
+        self._read_all_at = 0.0
         self.left_bytes = 0
         """What ended jobs have left in memory."""
         # Jobs that are yet to be adopted may be running, so this errs on the high side.
@@ -116,11 +119,16 @@ class MemoryGuard:
         tenant.fresh_until = 0.0
         return tenant.use
 
-    def check(self) -> None:
+    def check(self, asleep: Collection[str] = ()) -> None:
+        """A job that is asleep and within a group of its own hardly changes, so it is read less often."""
+        now = time.monotonic()
+        if reads_all := now - self._read_all_at > _SLEEPERS_S or not asleep:
+            self._read_all_at = now
         for slot, tenant in self._tenants.items():
-            self._measure(slot, tenant)
+            if reads_all or not (tenant.in_group and slot in asleep):
+                self._measure(slot, tenant)
             tenant.fresh_until = time.monotonic() + _FRESH_S
-        self._limit_all(may_lower=True)
+        self._limit_all(may_lower=reads_all)
         self._relieve_host()
         for slot, tenant in self._tenants.items():
             if tenant.use.killed:

@@ -47,7 +47,7 @@ class Agent:
         self._tasks.start(self._follow_keeper())
         await self._has_keeper.wait()
         self._tasks.start(self._jobs.floor.run())
-        self._tasks.start(self._jobs.floor.enforce_changes())
+        self._tasks.start(self._jobs.enforcer.run())
         self._tasks.start(self._parts.cashier.run())
         self._tasks.start(self._parts.holdings.gpus.run(self._offer_afresh))
         await self._parts.holdings.gpus.first_look()
