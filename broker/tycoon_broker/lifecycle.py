@@ -260,6 +260,7 @@ class Lifecycle:
         if ended:
             self.records.save_tasks(job, *(task.position for task in ended))
             self.records.save_history(ended)
+            usage.count_tasks(self.records.store, job, len(ended), self.clock())
 
     def stop(self, job: LiveJob, attempt: Attempt, cause: StopCause | None = None) -> None:
         """Without a cause, it is the job's cancellation or a stop that was decided earlier."""

@@ -11,8 +11,8 @@ from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.roll import Roll
 from tycoon_hostagent.state import StateFile
 
-_REST, _LONGEST_REST_S = 2, 0.004
-"""The next crowd gathers for this many times as long as the last one took."""
+_LULL_S = 0.001
+_LONGEST_GATHERING_S = 0.008
 
 
 class Enforcer:
@@ -32,7 +32,7 @@ class Enforcer:
 
     async def run(self) -> None:
         while await self._has_changes.wait():
-            began, is_crowd = time.monotonic(), len(self._changed) > 1
+            is_crowd = len(self._changed) > 1
             changed = {job: by_broker for job, by_broker in self._changed.items() if self._roll.get(job.key)}
             self._has_changes.clear()
             self._changed.clear()
@@ -45,4 +45,10 @@ class Enforcer:
             self._in_force.set()
             self._in_force.clear()
             if is_crowd:
-                await asyncio.sleep(min((time.monotonic() - began) * _REST, _LONGEST_REST_S))
+                await self._gather()
+
+    async def _gather(self) -> None:
+        """Let the next crowd form, for as long as it grows."""
+        deadline, size = time.monotonic() + _LONGEST_GATHERING_S, -1
+        while size < (size := len(self._changed)) and time.monotonic() < deadline:
+            await asyncio.sleep(_LULL_S)

@@ -127,6 +127,7 @@ class Parts:
             dedicated=config.dedicated,
             allowed=list(config.allowed),
             cards=cards,
+            runs_batches=self.driver.pids_root is not None,
         )
 
     def update_cards(self) -> None:
