@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from tycoon_cli import display, exits, status_line
@@ -79,7 +80,10 @@ class _Parser(argparse.ArgumentParser):
     """Takes `--as` at every level, and no abbreviations, which a new option would break."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
+        # Each argument is tried on a formatter, which without a width would import `shutil` to find one.
+        super().__init__(
+            allow_abbrev=False, formatter_class=partial(argparse.HelpFormatter, width=80), **options
+        )
         # Otherwise `-1e3` and `-5G` pass for unknown options, and never reach the check that explains them.
         self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
         self.add_argument(
@@ -89,6 +93,7 @@ class _Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
         from tycoon_cli.examples import EXAMPLES
 
+        self.formatter_class = argparse.HelpFormatter
         examples = EXAMPLES.get(self.prog.removeprefix("tycoon "), [])
         title = f"\nexample{'s' * (len(examples) > 1)}:\n" * bool(examples)
         return super().format_help() + title + "".join(f"  tycoon {line}\n" for line in examples)

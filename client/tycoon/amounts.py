@@ -20,7 +20,7 @@ _LEAST_BARE_BYTES = 1 << 20
 
 def plain(number: N) -> N:
     """The Python number in a NumPy or PyTorch scalar."""
-    return getattr(number, "item", lambda: number)()
+    return number.item() if hasattr(number, "item") else number
 
 
 def size_bytes(option: str, size: int | str | None) -> int | None:
@@ -34,10 +34,10 @@ def size_bytes(option: str, size: int | str | None) -> int | None:
     return count
 
 
-def moment(when: Moment | None) -> float | None:
+def moment(when: Moment) -> float:
     """In Unix seconds."""
-    if when is None or isinstance(when, datetime):
-        return when.timestamp() if when else None
+    if isinstance(when, datetime):
+        return when.timestamp()
     if isinstance(when, str):
         return parse_moment(when, time.time())
     return at if (at := seconds(when)) >= _UNIX_TIME_S else time.time() + at

@@ -7,7 +7,7 @@ import os
 import socket
 import time
 from collections import defaultdict
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httptools
@@ -52,8 +52,10 @@ class _Reply:
 def _connect(request: Request, ports: loopback.Ports) -> socket.socket:
     address, peer = urlsplit(request.url), request.peer
     ports.check(address.hostname, address.port or 0)
+    # A name that is passed as text has the IDNA codec imported, which takes a millisecond.
+    host: Any = name.encode() if (name := address.hostname or "").isascii() else name
     connection = socket.create_connection(
-        (address.hostname, address.port or (443 if peer else 80)), min(_CONNECT_S, request.timeout_s)
+        (host, address.port or (443 if peer else 80)), min(_CONNECT_S, request.timeout_s)
     )
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if peer is None:
@@ -84,10 +86,10 @@ class Transport:
                 answer = self._exchange(step)
 
     def _exchange(self, request: Request) -> Response | NoResponse:
-        idle, address = self._idle[os.getpid(), request.url, request.peer], urlsplit(request.url)
-        body = request.body or b""
-        headers = {"Host": address.netloc, "Content-Length": len(body), **request.headers}
-        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        idle, body = self._idle[os.getpid(), request.url, request.peer], request.body or b""
+        head = f"{request.method} {request.path} HTTP/1.1\r\nHost: {request.url.split('/')[2]}\r\n"
+        for name, value in request.headers.items():
+            head += f"{name}: {value}\r\n"
         try:
             connection = idle.pop()
         except IndexError:
@@ -96,8 +98,9 @@ class Transport:
             except OSError as error:
                 return NoResponse(error.strerror or str(error), sent=False)
         try:
-            connection.settimeout(request.timeout_s)
-            connection.sendall(f"{request.method} {request.path} HTTP/1.1\r\n{head}\r\n".encode() + body)
+            if connection.gettimeout() != request.timeout_s:  # Setting it is a system call.
+                connection.settimeout(request.timeout_s)
+            connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
             response = _Reply().read(connection)
         except BaseException as error:
             connection.close()

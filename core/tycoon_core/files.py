@@ -38,7 +38,7 @@ def dump_document(document: Document) -> bytes:
 
 def parse_document(data: bytes, kind: type[D], source: object) -> D:
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode().removeprefix("\ufeff")
         if msgspec.json.decode(text, type=_Stamped).format == kind.later_format:
             return msgspec.convert(msgspec.json.decode(text) | {"format": kind.__struct_config__.tag}, kind)
         return msgspec.json.decode(text, type=kind)

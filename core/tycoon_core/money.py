@@ -12,7 +12,7 @@ HOUR_S = 3600
 
 def to_micros(credits: float, what: str) -> int:
     """Convert an amount or a rate that came from outside, refusing what no one could mean."""
-    if isinstance(credits, bool) or not isinstance(credits, int | float) or not 0 <= credits <= MAX_CREDITS:
+    if isinstance(credits, bool) or not isinstance(credits, (int, float)) or not 0 <= credits <= MAX_CREDITS:
         raise InvalidInput(f"The {what} must be a number from 0 to {MAX_CREDITS:,} credits, not {credits!r}.")
     micros = round(credits * MICROS)
     if credits and not micros:

@@ -16,15 +16,16 @@ MAX_FILE_BYTES = 4 << 20
 def read_toml(file: BinaryIO, kind: str, code: str) -> dict[str, Any]:
     if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise TooLarge(f"A {kind} file has at most {MAX_FILE_BYTES >> 20} MiB.")
-    path = getattr(file, "name", "The file")
+    path = getattr(file, "name", None)
     try:
         # Other than ASCII in a comment changes nothing, and in a value it must not be guessed at.
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="surrogateescape").read()
         if line := too_deep_in_toml(text):
-            raise InvalidInput(f"Line {line} of {path} is nested more than {MAX_DEPTH} deep.", code=code)
+            place = f"Line {line} of {path or 'the file'}"
+            raise InvalidInput(f"{place} is nested more than {MAX_DEPTH} deep.", code=code)
         return tomllib.loads(text)
     except ValueError as error:
-        raise InvalidInput(f"{path} is not TOML: {str(error)[:300]}.", code=code) from None
+        raise InvalidInput(f"{path or 'The file'} is not TOML: {str(error)[:300]}.", code=code) from None
 
 
 def clean_key(key: str) -> str:

@@ -1,5 +1,7 @@
 """Text from the operating system keeps its bytes on the wire; text from users stays text on a terminal."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 
@@ -21,6 +23,13 @@ def pack_text(data: bytes) -> OsText:
 
 def text_bytes(text: OsText) -> bytes:
     return text.encode() if isinstance(text, str) else text.raw
+
+
+def has_nul(texts: Sequence[OsText]) -> bool:
+    try:
+        return "\0" in "".join(texts)  # type: ignore[arg-type]
+    except TypeError:  # Seldom is any raw.
+        return any(b"\0" in text_bytes(text) for text in texts)
 
 
 def printable(text: OsText) -> str:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ROLE_DOMAIN = "tycoon.invalid"
 """`.invalid` is reserved, so no machine's real name can be a role's."""
-_PLAIN_LABEL = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+_PLAIN_LABEL = r"[a-z0-9][a-z0-9-]{0,62}"
 
 
 class Peer(NamedTuple):
@@ -42,7 +42,7 @@ def role_name(audience: str) -> str:
     if audience in (BANK, BROKER):
         return f"{audience}.{ROLE_DOMAIN}"
     host = audience.removeprefix(host_principal(""))
-    if _PLAIN_LABEL.fullmatch(host):
+    if re.fullmatch(_PLAIN_LABEL, host):
         return f"{host}.host.{ROLE_DOMAIN}"
     # DNS names ignore case and take fewer characters than hosts' names do.
     return f"{fingerprint(host.encode()).hex()[:32]}.hashed.{ROLE_DOMAIN}"

@@ -5,9 +5,9 @@ import re
 from tycoon_core.errors import InvalidInput
 
 _NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
-_SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgt])(?:i?b?)|b)")
-_DURATION_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
-_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]?\d):([0-5]?\d)")
+_SIZE = rf"({_NUMBER})\s*(?:([kmgt])(?:i?b?)|b)"
+_DURATION_PART = rf"({_NUMBER})\s*([a-z]+)\s*"
+_CLOCK = r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]?\d):([0-5]?\d)"
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _SECONDS = {
     name: seconds
@@ -35,7 +35,7 @@ def parse_number(text: str, what: str) -> float:
 
 def parse_size(text: str) -> int:
     """Bytes in `24G`, `24GB`, `24 GiB` or `24g`. All mean 24 * 1024**3, as memory is sold."""
-    match = _SIZE.fullmatch(text.strip().lower())
+    match = re.fullmatch(_SIZE, text.strip().lower())
     if not match:
         raise InvalidInput(f"{text!r} is not a size with a unit.", "Write it like 512M or 24G.")
     return round(float(match[1]) * (1 << 10 * "bkmgt".index(match[2] or "b")))
@@ -44,11 +44,11 @@ def parse_size(text: str) -> int:
 def parse_duration(text: str) -> float:
     """Seconds in `90m`, `1h30m`, `2 days`, `01:30:00` or `2-00:00:00`."""
     cleaned = text.strip().lower()
-    if clock := _CLOCK.fullmatch(cleaned):
+    if clock := re.fullmatch(_CLOCK, cleaned):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    parts = _DURATION_PART.findall(cleaned)
-    if not parts or _DURATION_PART.sub("", cleaned) or any(unit not in _SECONDS for _, unit in parts):
+    parts = re.findall(_DURATION_PART, cleaned)
+    if not parts or re.sub(_DURATION_PART, "", cleaned) or any(unit not in _SECONDS for _, unit in parts):
         raise InvalidInput(f"{text!r} is not a duration with a unit.", "Write it like 60s, 90m, 1h30m or 2d.")
     return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 

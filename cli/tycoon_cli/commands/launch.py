@@ -8,9 +8,6 @@ import warnings
 from tycoon import Client, Job
 from tycoon.submission import Options
 from tycoon_cli import arguments, display, outcomes
-from tycoon_cli.interrupts import start_cancellable
-from tycoon_cli.relay import relay
-from tycoon_cli.stdin import StdinRelay
 from tycoon_core.errors import InvalidInput, TycoonError
 from tycoon_core.market import URGENCIES
 from tycoon_core.messages.jobs import JobInfo
@@ -64,6 +61,10 @@ def submit(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from tycoon_cli.interrupts import start_cancellable  # `submit` does without these.
+    from tycoon_cli.relay import relay
+    from tycoon_cli.stdin import StdinRelay
+
     stdin = StdinRelay(is_wanted=not (args.no_stdin or args.pty))
     args.stdin = stdin.choose
     with Client(account=args.account) as client:

@@ -15,14 +15,14 @@ from tycoon_core.selectors import LABEL_WORD, MAX_LABEL_CHARS, MAX_SELECTOR_CHAR
 ANYONE = "*"
 MAX_LABELS = 200
 PRICE_HISTORY_S = 7 * 86400
-_LABEL = re.compile(rf"(?=.{{,{MAX_LABEL_CHARS}}}$){LABEL_WORD}")
+_LABEL = rf"(?=.{{,{MAX_LABEL_CHARS}}}$){LABEL_WORD}"
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
     if len(labels) > MAX_LABELS:
         raise InvalidInput(f"A host takes at most {MAX_LABELS} labels.")
     for name, value in labels.items():
-        if not (_LABEL.fullmatch(name) and _LABEL.fullmatch(value)):
+        if not (re.fullmatch(_LABEL, name) and re.fullmatch(_LABEL, value)):
             raise InvalidInput(
                 f"{name[:80]}={value[:80]} is not a label.", "Write KEY=VALUE in letters, digits and _ . / -."
             )
@@ -45,7 +45,7 @@ def parse_tolerations(text: str) -> frozenset[str]:
     check_length("list of dedications", text, MAX_SELECTOR_CHARS, code="invalid_input")
     names = frozenset(name.strip().lower() for name in text.split(",", MAX_LABELS)) - {""}
     for name in names:
-        if not _LABEL.fullmatch(name):
+        if not re.fullmatch(_LABEL, name):
             raise InvalidInput(f"{name[:80]!r} cannot name a dedication.", "`tycoon hosts` shows them.")
     return names
 

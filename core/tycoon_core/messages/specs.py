@@ -16,7 +16,7 @@ from tycoon_core.money import to_micros
 from tycoon_core.ranges import MAX_TASKS, parse_array
 from tycoon_core.requests import MAX_NODES, RANGES, Alternative, Node, alternatives
 from tycoon_core.selectors import parse_preferences, parse_selector, parse_spread
-from tycoon_core.text import OsText, text_bytes
+from tycoon_core.text import OsText, has_nul, text_bytes
 
 MAX_NAME_CHARS = 200
 MAX_SCRIPT_BYTES = 4 << 20
@@ -33,7 +33,7 @@ def check_urgency(level: str) -> Urgency:
 def _check_range(value: float | None, low: float, high: float, what: str) -> None:
     if value is None:
         return
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not low <= value <= high:
         raise InvalidInput(f"{what} must be from {low:,} to {high:,}, not {value!r}.")
 
 
@@ -138,9 +138,10 @@ class Needs(Request, kw_only=True):
         _check_range(self.time_s, *RANGES["time_s"], "The time limit in seconds")
         _check_range(self.throttle, 1, MAX_TASKS, "The throttle")
         _check_bid(self.bid, None)
-        parse_selector(self.require)
-        parse_preferences(self.prefer)
-        parse_tolerations(self.tolerate)
+        if self.require or self.prefer or self.tolerate:
+            parse_selector(self.require)
+            parse_preferences(self.prefer)
+            parse_tolerations(self.tolerate)
         in_range = None if self.array is None else parse_array(self.array).throttle
         if in_range and self.throttle not in (None, in_range):
             raise InvalidInput(f"The range says {in_range} at a time, and the throttle {self.throttle}.")
@@ -298,16 +299,16 @@ class JobSpec(Wants, kw_only=True):
         names = "".join(self.env)
         if "" in self.env or "=" in names or "\0" in names:
             raise InvalidInput("An environment variable's name cannot be empty, or contain = or a NUL byte.")
-        for text in (*self.command, *self.env.values(), self.cwd or ""):
-            if "\0" in text if isinstance(text, str) else b"\0" in text.raw:
-                raise InvalidInput("An argument, a variable or the working folder contains a NUL byte.")
+        if has_nul([*self.command, *self.env.values(), self.cwd or ""]):
+            raise InvalidInput("An argument, a variable or the working folder contains a NUL byte.")
         if len(msgspec.msgpack.encode((self.command, self.script, self.env, self.cwd))) > MAX_PROGRAM_BYTES:
             raise TooLarge(f"A command, script and environment have at most {MAX_PROGRAM_BYTES >> 20} MiB.")
 
     def _check_tasks(self) -> None:
         _check_range(self.retries, 0, MAX_RETRIES, "The number of retries")
         _check_range(self.max_failures, 1, MAX_TASKS, "The number of failures to stop at")
-        parse_dependencies(self.after)
+        if self.after:
+            parse_dependencies(self.after)
         if self.request and self.lines is not None:
             raise _array_with_request()
         if self.request and self.share is not None:
