@@ -16,7 +16,7 @@ from tycoon_core.messages.jobs import JobInfo
 from tycoon_core.money import format_credits
 from tycoon_core.units import format_cores
 
-_FRAME_S = 0.2
+_FRAME_S = 0.1
 _COLOURS = ("cyan", "magenta", "yellow")
 _WIDEST_BAR = 30
 _BESIDE_BARS = 42

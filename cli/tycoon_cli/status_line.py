@@ -14,7 +14,7 @@ from typing import Any, TextIO, cast
 
 from tycoon_cli.foreground import is_in_foreground
 
-_TICK_S = 0.12
+_TICK_S = 0.1
 _FRAMES = "|/-\\"
 _ERASE = "\x1b[K"
 _NOT_WITH = {"--json", "-", "/dev/stdin"}
