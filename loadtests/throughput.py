@@ -183,6 +183,8 @@ def transfers(seconds, rounds=3, batch=BATCH):
         tokens, bank = [payer.token("bank", "1h") for payer in payers], cluster.service("bank")
         gifts = [{"to": payee.account, "credits": GIFT} for payee in payees]
         singles = [("POST", "/v1/transfers", *call) for call in zip(tokens, gifts, strict=True)]
+        many = {"transfers": list(itertools.islice(itertools.cycle(gifts), batch))}
+        batches = [("POST", "/v1/transfer-batches", token, many) for token in tokens]
 
         def gap():
             """Incomes are equal, so only transfers widen it."""
@@ -199,6 +201,7 @@ def transfers(seconds, rounds=3, batch=BATCH):
         contenders = {
             "floor": lambda: script_loop(cluster, seconds),
             "single": lambda: checked(singles, CONNECTIONS, 1),
+            "batched": lambda: checked(batches, BATCH_CONNECTIONS, batch),
         }
         return race("Durable transfers", rounds, contenders)
 

@@ -88,6 +88,12 @@ TABLE = [
     Row("bank", "PATCH /v1/accounts/{name}", ADMIN, "owner", {"savings_cap": 1e6}),
     Row("bank", "GET /v1/accounts/{name}/statement", MANAGERS, "owner"),
     Row("bank", "POST /v1/transfers", PEOPLE, body=lambda scene: {"to": scene.spare, "credits": 1}),
+    Row(
+        "bank",
+        "POST /v1/transfer-batches",
+        PEOPLE,
+        body=lambda scene: {"transfers": [{"to": scene.spare, "credits": 1}]},
+    ),
     Row("bank", "DELETE /v1/accounts/{name}/key", ADMIN, "spare"),
     Row("bank", "POST /v1/accounts/{name}/close", ADMIN, "spare", {}),
     Row("bank", "GET /v1/audit", PEOPLE),

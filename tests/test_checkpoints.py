@@ -12,8 +12,8 @@ import pytest
 from keeping import Books, running_redis
 from tycoon_bank import journal, pruning
 from tycoon_bank.audit import Auditor
+from tycoon_bank.balances import MINT
 from tycoon_bank.journal import Charter
-from tycoon_bank.ledger import MINT
 from tycoon_bank.pruning import Mark
 from tycoon_bank.records import Checkpoint, Entry
 from tycoon_core.errors import Conflict, TycoonError

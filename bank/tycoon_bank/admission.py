@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from tycoon_bank.balances import held_book
 from tycoon_bank.invitations import Invitation, Invitations
-from tycoon_bank.ledger import Ledger, held_book
+from tycoon_bank.ledger import Ledger
 from tycoon_core import routes, signing, tickets, tls, tokens
 from tycoon_core.errors import Conflict, Forbidden, InvalidInput
 from tycoon_core.messages.accounts import ClosingRequest, Closure

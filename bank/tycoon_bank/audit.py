@@ -4,8 +4,8 @@ from collections import Counter
 
 import msgspec
 
+from tycoon_bank.balances import MINT, TREASURY, held_book
 from tycoon_bank.journal import Snapshot, chain
-from tycoon_bank.ledger import MINT, TREASURY, held_book
 from tycoon_bank.records import Checkpoint, Entry
 from tycoon_core.errors import Conflict
 from tycoon_core.messages.accounts import PEOPLE, AuditReport

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tycoon_bank.balances import MINT, TREASURY, held_book
 from tycoon_bank.journal import Journal
-from tycoon_bank.ledger import MINT, TREASURY, held_book
 from tycoon_core.messages.accounts import PEOPLE
 from tycoon_core.money import to_credits
 from tycoon_core.service.metrics import Figure

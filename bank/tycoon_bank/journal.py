@@ -13,12 +13,12 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from tycoon_bank.ledger import Ledger
-from tycoon_bank.records import Account, Checkpoint, Hold
+from tycoon_bank.records import Account, Checkpoint, Entry, Hold
 from tycoon_bank.rights import Groups
 from tycoon_bank.statements import Statements
 from tycoon_core.errors import Conflict, Forbidden
 from tycoon_core.messages.policy import Policy
-from tycoon_core.messages.settlement import Receipt
+from tycoon_core.messages.settlement import BatchReceipt, Receipt
 from tycoon_core.service.store import Store
 from tycoon_core.signing import Key, Signable, Signed, verify
 
@@ -27,6 +27,7 @@ S = TypeVar("S", bound=Signable)
 FORMAT = 2
 """Format 1 had no policy, owners, closed accounts or checkpoint, and reads as this one as it is."""
 _PAGE = 500
+_OF_VOUCHERS = ("voucher", "claim", "expiry")
 _SNAPSHOT = """
 return {redis.call('HGETALL', KEYS[1]), redis.call('HGETALL', KEYS[2]), redis.call('HGETALL', KEYS[3]),
         redis.call('GET', KEYS[4]) or '', redis.call('LLEN', KEYS[5]), redis.call('GET', KEYS[6]) or '',
@@ -127,9 +128,11 @@ class Journal:
         self._key = key
         head = snapshot.head
         self.length, self.digest = (head.entry, head.digest) if head else (0, b"")
+        self._unwritten: list[tuple[Entry, bytes, Receipt]] = []
+        self._signed: tuple[Receipt, Signed] | None = None
 
     def record_charter(self, charter: Charter, now: float) -> None:
-        """Call `record` before the next await."""
+        """Call `save` before the next await."""
         self.charter = msgspec.structs.replace(charter, serial=self.charter.serial + 1)
         signed = self._key.sign(self.charter)
         self._store.write("SET", "charter", _encode(signed))
@@ -137,37 +140,53 @@ class Journal:
         self.ledger.note_policy(charter.changed_by, self.charter.serial, digest, now)
 
     def save(self) -> None:
-        """Queue whatever has changed, if anything has."""
-        if self.ledger.entries:
-            self.record()
-        while self.ledger.touched:
-            name = self.ledger.touched.pop()
-            self._store.write("HSET", "accounts", name, _encode(self.ledger.accounts[name]))
+        """Chain the ledger's new entries. They are stored by the next sync, with all that they touched."""
+        if self.ledger.entries or self.ledger.touched:
+            self._chain()
+            self._store.write_later(self._write)
 
-    def record(self, receipt_kind: str = "") -> Signed:
-        """Queue the ledger's new entries and all they touched; return the receipt for the last.
+    def receipt(self, kind: str) -> Signed:
+        """For the last entry of this kind. Call right after the `save` that chained it."""
+        at = -1
+        while self._unwritten[at][0].kind != kind:
+            at -= 1
+        return self._sign(self._unwritten[at][2])
 
-        With `receipt_kind`, the receipt is for the last entry of that kind.
-        """
-        store, ledger = self._store, self.ledger
-        entries, ledger.entries = ledger.entries, []
-        receipts = {}
+    def batch_receipt(self, count: int) -> Signed:
+        """One signature for the last `count` entries. Call right after the `save` that chained them."""
+        transfers = [(each.entry, each.reference, each.postings) for _, _, each in self._unwritten[-count:]]
+        return self._key.sign(BatchReceipt(self.length, self.digest, transfers))
+
+    def _chain(self) -> None:
+        entries, self.ledger.entries = self.ledger.entries, []
         for entry in entries:
             data = _encode(entry)
             self.length, self.digest = self.length + 1, chain(self.digest, data)
-            store.write("RPUSH", "journal", data)
-            self.statements.record(self.length, entry)
-            receipts[entry.kind] = receipts[""] = Receipt(
+            receipt = Receipt(
                 self.length, self.digest, entry.kind, entry.reference, entry.postings, self.charter.serial
             )
-            if entry.kind in ("voucher", "claim", "expiry"):
-                if hold := ledger.holds.get(entry.reference):
-                    store.write("HSET", "holds", entry.reference, _encode(hold))
-                else:
-                    store.write("HDEL", "holds", entry.reference)
-        self.save()
-        for book in {book for entry in entries for book, _ in entry.postings}:
-            store.write("HSET", "books", book, ledger.books[book])
-        head = self._key.sign(receipts[""])
-        store.write("SET", "head", _encode(head))
-        return head if receipts[receipt_kind] is receipts[""] else self._key.sign(receipts[receipt_kind])
+            self._unwritten.append((entry, data, receipt))
+            self.statements.record(self.length, entry)
+
+    def _sign(self, receipt: Receipt) -> Signed:
+        """The head is the last entry's receipt, which a caller has often had signed already."""
+        if not self._signed or self._signed[0] is not receipt:
+            self._signed = receipt, self._key.sign(receipt)
+        return self._signed[1]
+
+    def _write(self) -> None:
+        """Once for each sync, so that a balance or the head is written once however often it has moved."""
+        self._chain()  # What is stored of the ledger is never ahead of the journal.
+        store, ledger = self._store, self.ledger
+        unwritten, self._unwritten = self._unwritten, []
+        touched, ledger.touched = ledger.touched, set()
+        books = {book: ledger.books[book] for entry, _, _ in unwritten for book, _ in entry.postings}
+        vouchers = {entry.reference for entry, _, _ in unwritten if entry.kind in _OF_VOUCHERS}
+        holds = {each: _encode(ledger.holds[each]) for each in vouchers if each in ledger.holds}
+        store.write_many("RPUSH", "journal", [data for _, data, _ in unwritten])
+        store.write_fields("accounts", {name: _encode(ledger.accounts[name]) for name in touched})
+        store.write_fields("books", books)
+        store.write_fields("holds", holds)
+        store.write_many("HDEL", "holds", list(vouchers - holds.keys()))
+        if unwritten:
+            store.write("SET", "head", _encode(self._sign(unwritten[-1][2])))

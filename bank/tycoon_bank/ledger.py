@@ -1,60 +1,42 @@
-"""The rules of money.
+"""The rules of money. A rule checks everything before it changes anything, so a refusal moves nothing."""
 
-Every change is an Entry whose postings sum to zero, and no book but the mint is ever negative. A rule
-checks everything before it changes anything, so a refusal moves nothing.
-"""
-
-from collections import Counter, OrderedDict
-from collections.abc import Mapping
-from typing import Literal
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from tycoon_bank.balances import MINT, TREASURY, Balances, held_book, microseconds
 from tycoon_bank.records import Account, Entry, Hold
 from tycoon_core.errors import Conflict, Forbidden, InsufficientFunds, InvalidInput, NotFound
-from tycoon_core.messages.accounts import PEOPLE, AccountChange, AccountInfo, Member, NewAccount
+from tycoon_core.messages.accounts import PEOPLE, AccountChange, Member, NewAccount
 from tycoon_core.messages.policy import Currency
-from tycoon_core.messages.settlement import Claim, Postings, Standing, Voucher, VoucherRequest
+from tycoon_core.messages.settlement import Claim, Postings, Voucher, VoucherRequest
 from tycoon_core.money import HOUR_S, format_credits, to_credits, to_micros
 
-MINT = "@mint"
-TREASURY = "@treasury"
 DEFAULT_INCOME_MICROS = to_micros(Currency().income, "income")
 VOUCHER_LIFE_S = 6 * HOUR_S
 CLAIM_GRACE_S = 18 * HOUR_S
 """How long after its expiry a voucher can still be claimed, so a host that was cut off gets paid."""
 _MOST_REFUSED = 20_000
-_HOUR_US = HOUR_S * 1_000_000
 
 
-def held_book(account: str) -> str:
-    return f"{account}/held"
+class Payment(NamedTuple):
+    to: str
+    micros: int
+    reference: str
+    memo: str
 
 
-class Ledger:
-    """Rules append to `entries` and name changed accounts in `touched`; whoever stores them takes them.
-
-    `currency` and `parts`, the incomes of the teams' members, follow from the policy. `newcomers` got an
-    opening balance for their own income, before their teams were known.
-    """
+class Ledger(Balances):
+    """`newcomers` got an opening balance for their own income, before their teams were known."""
 
     def __init__(self, accounts: dict[str, Account], books: dict[str, int], holds: dict[str, Hold]) -> None:
-        self.accounts = accounts
-        self.books = Counter(books)
+        super().__init__(accounts, books)
         self.holds = holds
         self.members = {name: account.member for name, account in accounts.items()}
-        self.entries: list[Entry] = []
-        self.touched: set[str] = set()
-        self.currency = Currency()
-        self.parts: Mapping[str, int] = {}
         self.newcomers: set[str] = set()
         self._refused: OrderedDict[str, None] = OrderedDict()
-
-    def person(self, name: str) -> Account:
-        account = self.accounts.get(name)
-        if account is None or account.member.role not in PEOPLE:
-            raise NotFound(f"There is no account {name!r}.", "Check the spelling.", code="unknown_account")
-        return account
 
     def open_person(self, name: str) -> Account:
         if (account := self.person(name)).closed:
@@ -69,43 +51,6 @@ class Ledger:
             name = principal.partition(":")[2] or principal
             raise NotFound(f"There is no host {name!r}.", "See `tycoon hosts`.", code="unknown_host")
         return member
-
-    def standing(self, name: str, now: float) -> Standing:
-        """With the income that is due, though it enters the journal only when the balance next moves."""
-        account = self.person(name)
-        available = self.books[name] + self._income_due(account, now)[0]
-        balance, income = available + self.books[held_book(name)], self.parts.get(name, account.income_micros)
-        return Standing(balance, available, income, max(0, account.extra_micros))
-
-    def cap_micros(self, name: str) -> int:
-        account = self.accounts[name]
-        if name in self.parts and self._cap_follows_income(account) and not account.closed:
-            return self.parts[name] * self.currency.savings_hours
-        return account.cap_micros
-
-    def ceiling_micros(self, name: str) -> int:
-        """An account with little or no income, such as one that only owns hosts, counts as a usual one."""
-        usual = to_micros(self.currency.income, "income") * self.currency.savings_hours
-        return round(self.currency.ceiling * max(self.cap_micros(name), usual))
-
-    def info(self, name: str, now: float) -> AccountInfo:
-        account, standing = self.person(name), self.standing(name, now)
-        return AccountInfo(
-            name=name,
-            role=account.member.role,
-            unix_user=account.member.unix_user,
-            balance=to_credits(standing.balance_micros),
-            held=to_credits(self.books[held_book(name)]),
-            available=to_credits(standing.available_micros),
-            income=to_credits(standing.income_micros),
-            savings_cap=to_credits(self.cap_micros(name)),
-            revoked=account.member.revoked,
-            closed=account.closed,
-            own_income=to_credits(account.income_micros),
-            extra_income=to_credits(standing.extra_micros),
-            lent_income=to_credits(max(0, -account.extra_micros)),
-            ceiling=to_credits(self.ceiling_micros(name)),
-        )
 
     def enrol(self, member: Member, now: float) -> None:
         """Register a host or the broker: a key with no money of its own."""
@@ -150,7 +95,7 @@ class Ledger:
         else:
             balance = to_micros(request.balance, "balance")
         account = Account(
-            Member(request.name, "user", request.public_key, request.name), paid_until_us=_us(now)
+            Member(request.name, "user", request.public_key, request.name), paid_until_us=microseconds(now)
         )
         self._apply_change(account, msgspec.structs.replace(request, income=to_credits(income)))
         self._record_terms("opening", account, [(MINT, -balance), (request.name, balance)], now)
@@ -214,37 +159,32 @@ class Ledger:
     def note_policy(self, account: str, serial: int, digest: str, now: float) -> None:
         self._post(Entry("policy", now, account, [], str(serial), memo=digest))
 
-    def pay_income(self, name: str, now: float) -> None:
-        """Called before a balance moves, so that the savings cap is judged on the balance that held."""
-        account = self.person(name)
-        self._accrue(account, now)
-        due, account.accrued_micros = account.accrued_micros, 0
-        if due:
-            self._post(Entry("income", now, name, [(MINT, -due), (name, due)]))
-
     def transfer(self, sender: str, to: str, micros: int, reference: str, memo: str, now: float) -> None:
-        self.open_person(to)
-        if to == sender:
+        self.transfer_all(sender, [Payment(to, micros, reference, memo)], now)
+
+    def transfer_all(self, sender: str, payments: Sequence[Payment], now: float) -> None:
+        """All or none. Their entries are the last that this makes, and in this order."""
+        self.person(sender)
+        totals: dict[str, int] = {}
+        for to, micros, _, _ in payments:
+            self.open_person(to)
+            totals[to] = totals.get(to, 0) + micros
+        if sender in totals:
             raise InvalidInput("An account cannot transfer credits to itself.")
-        standing = self.standing(sender, now)
-        if micros > standing.available_micros:
-            held = to_credits(standing.balance_micros - standing.available_micros)
-            raise InsufficientFunds(
-                f"{sender} has {format_credits(to_credits(standing.available_micros))} credits available, "
-                f"less than {format_credits(to_credits(micros))}.",
-                f"Another {format_credits(held)} are held for jobs until just after they end."
-                if held
-                else "",
-            )
-        if micros > self._headroom_micros(to, now) and self.members[sender].role != "admin":
-            raise Conflict(
-                f"That would take {to} above its ceiling, {self.currency.ceiling:g} times its savings cap.",
-                "Give less, or give it later.",
-                code="over_ceiling",
-            )
-        self.pay_income(sender, now)
-        self.pay_income(to, now)
-        self._post(Entry("transfer", now, sender, [(sender, -micros), (to, micros)], reference, to, memo))
+        self._check_funds(sender, spent := sum(totals.values()), now)
+        for to, micros in totals.items():
+            if micros > self._headroom_micros(to, now) and self.members[sender].role != "admin":
+                times = self.currency.ceiling
+                raise Conflict(
+                    f"That would take {to} above its ceiling, {times:g} times its savings cap.",
+                    "Give less, or give it later.",
+                    code="over_ceiling",
+                )
+        self._prepare_move(sender, -spent, now)
+        for to, micros in totals.items():
+            self._prepare_move(to, micros, now)
+        for to, micros, reference, memo in payments:
+            self._post(Entry("transfer", now, sender, [(sender, -micros), (to, micros)], reference, to, memo))
 
     def issue_voucher(self, request: VoucherRequest, now: float) -> Voucher:
         if self.host(request.host).revoked:
@@ -289,6 +229,17 @@ class Ledger:
             if not -CLAIM_GRACE_S <= hold.voucher.expires_at - now <= VOUCHER_LIFE_S + CLAIM_GRACE_S:
                 self._pay_from(hold, "expiry", {}, True, now)
 
+    def _check_funds(self, name: str, micros: int, now: float) -> None:
+        if micros > self.books[name] and micros > (available := self.standing(name, now).available_micros):
+            held = to_credits(self.books[held_book(name)])
+            raise InsufficientFunds(
+                f"{name} has {format_credits(to_credits(available))} credits available, "
+                f"less than {format_credits(to_credits(micros))}.",
+                f"Another {format_credits(held)} are held for jobs until just after they end."
+                if held
+                else "",
+            )
+
     def _pay_from(
         self, hold: Hold, kind: Literal["claim", "expiry"], new: dict[int, int], close: bool, now: float
     ) -> None:
@@ -323,29 +274,6 @@ class Ledger:
             self._post(Entry("closing", now, name, [(name, -micros), (heir, micros)], other=heir))
         return micros
 
-    def _headroom_micros(self, name: str, now: float) -> int:
-        return max(0, self.ceiling_micros(name) - self.standing(name, now).balance_micros)
-
-    def _cap_follows_income(self, account: Account) -> bool:
-        return account.cap_micros == account.income_micros * self.currency.savings_hours
-
-    def _accrue(self, account: Account, now: float) -> None:
-        """Count income up to now, so that its rate can change without an entry in the journal."""
-        account.accrued_micros, account.income_carry = self._income_due(account, now)
-        # When the clock steps back, time already paid for is not paid again. A clock that was far ahead
-        # paid no more than the savings cap, so it delays income by no more than the usual cap's worth.
-        latest_us = _us(now + self.currency.savings_hours * HOUR_S)
-        account.paid_until_us = min(max(account.paid_until_us, _us(now)), latest_us)
-        self.touched.add(account.member.name)
-
-    def _income_due(self, account: Account, now: float) -> tuple[int, int]:
-        name = account.member.name
-        rate = max(0, self.parts.get(name, account.income_micros) + account.extra_micros)
-        due, carry = divmod(rate * max(0, _us(now) - account.paid_until_us) + account.income_carry, _HOUR_US)
-        due += account.accrued_micros
-        room = max(0, self.cap_micros(name) - self.books[name] - self.books[held_book(name)])
-        return (due, carry) if due < room else (room, 0)
-
     def _record_terms(
         self, kind: Literal["opening", "change"], account: Account, postings: Postings, now: float
     ) -> None:
@@ -354,16 +282,6 @@ class Ledger:
         terms = (account.member, account.income_micros, account.cap_micros)
         self.touched.add(name)
         self._post(Entry(kind, now, name, postings, terms=terms, payee=account.payee))
-
-    def _post(self, entry: Entry) -> None:
-        entry.postings = [(book, micros) for book, micros in entry.postings if micros]
-        if sum(micros for _, micros in entry.postings) or any(
-            self.books[book] + micros < 0 for book, micros in entry.postings if book != MINT
-        ):
-            raise AssertionError(f"{entry} would unbalance or overdraw the books")
-        for book, micros in entry.postings:
-            self.books[book] += micros
-        self.entries.append(entry)
 
     def _apply_change(self, account: Account, change: AccountChange) -> None:
         member = account.member
@@ -378,7 +296,3 @@ class Ledger:
                 account.cap_micros = account.income_micros * self.currency.savings_hours
         if change.savings_cap is not None:
             account.cap_micros = to_micros(change.savings_cap, "savings cap")
-
-
-def _us(seconds: float) -> int:
-    return round(seconds * 1_000_000)

@@ -9,6 +9,7 @@ from tycoon_bank import journal
 from tycoon_bank.admission import Admission, Entrance, read_invitations
 from tycoon_bank.figures import figures
 from tycoon_bank.invitations import Invitation
+from tycoon_bank.ledger import Payment
 from tycoon_bank.pruning import Pruner
 from tycoon_bank.team_routes import Teams
 from tycoon_core import permissions, routes, signing, tokens
@@ -17,7 +18,7 @@ from tycoon_core.errors import Conflict
 from tycoon_core.messages import accounts
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo, Member
 from tycoon_core.messages.settlement import Claim, Directory, DirectoryQuery, VoucherRequest
-from tycoon_core.money import to_credits, to_micros
+from tycoon_core.money import to_credits
 from tycoon_core.service.listening import Listener
 from tycoon_core.service.store import Store
 from tycoon_core.service.tasks import Changes, Supervisor
@@ -79,6 +80,7 @@ class Bank:
         api.add(routes.CHANGE_ACCOUNT, self._change_account, ("admin",))
         api.add(routes.STATEMENT, self._statement, PEOPLE)
         api.add(routes.TRANSFER, self._transfer, PEOPLE)
+        api.add(routes.TRANSFER_MANY, self._transfer_many, PEOPLE)
         api.add(routes.AUDIT, self._audit, PEOPLE)
         api.add(routes.DIRECTORY, self._directory, ("broker",))
         api.add(routes.VOUCHER, self._voucher, ("broker",))
@@ -121,7 +123,7 @@ class Bank:
         self._publish()
 
     def _publish(self) -> None:
-        self._journal.record()
+        self._journal.save()
         self._directory_version = self._journal.length
         self._directory_changes.notify()
 
@@ -181,7 +183,7 @@ class Bank:
         self._store.check_writable()
         host = tokens.host_principal(call.http.match_info["name"])
         self._ledger.set_owner(host, ownership.owner, time.time())
-        self._journal.record()
+        self._journal.save()
         await self._store.commit()
         return ownership
 
@@ -190,17 +192,35 @@ class Bank:
         return await self._journal.statements.read(self._ledger, info, query.limit, time.time())
 
     async def _transfer(self, call: Call, request: accounts.TransferRequest) -> accounts.TransferInfo:
-        sender, micros, key = call.caller.name, to_micros(request.credits, "amount"), call.key
-        transfer_id = key or f"{sender}/{secrets.token_hex(16)}"
+        sender, key = call.caller.name, call.key
+        to, micros, transfer_id = request.to, request.micros, key or _new_id(sender)
 
         def decide() -> accounts.TransferInfo:
-            self._ledger.transfer(sender, request.to, micros, transfer_id, request.memo, time.time())
-            receipt = self._journal.record()
-            return accounts.TransferInfo(
-                transfer_id, sender, request.to, to_credits(micros), self._journal.length, receipt
-            )
+            self._ledger.transfer(sender, to, micros, transfer_id, request.memo, time.time())
+            self._journal.save()
+            entry, receipt = self._journal.length, self._journal.receipt("transfer")
+            return accounts.TransferInfo(transfer_id, sender, to, to_credits(micros), entry, receipt)
 
         return await self._store.once(key, digest(request), decide, accounts.TransferInfo)
+
+    async def _transfer_many(self, call: Call, request: accounts.BatchRequest) -> accounts.BatchInfo:
+        sender, key = call.caller.name, call.key
+        batch_id = key or _new_id(sender)
+
+        def decide() -> accounts.BatchInfo:
+            payments = [  # No key has a space in it, so no single transfer has such an id.
+                Payment(each.to, each.micros, f"{batch_id} {index}", each.memo)
+                for index, each in enumerate(request.transfers)
+            ]
+            self._ledger.transfer_all(sender, payments, time.time())
+            self._journal.save()
+            transfers = [
+                accounts.BatchedTransfer(each.reference, each.to, to_credits(each.micros), entry)
+                for entry, each in enumerate(payments, self._journal.length - len(payments) + 1)
+            ]
+            return accounts.BatchInfo(batch_id, sender, transfers, self._journal.batch_receipt(len(payments)))
+
+        return await self._store.once(key, digest(request), decide, accounts.BatchInfo)
 
     async def _audit(self, call: Call, _: None) -> accounts.AuditReport:
         return await self.pruner.audit()
@@ -220,7 +240,7 @@ class Bank:
     async def _voucher(self, call: Call, request: VoucherRequest) -> Signed:
         def decide() -> Signed:
             voucher = self._ledger.issue_voucher(request, time.time())
-            self._journal.record()
+            self._journal.save()
             return self._config.key.sign(voucher)
 
         # The amount is left out: a repeat gets the first voucher, whatever the broker would hold by now.
@@ -232,10 +252,15 @@ class Bank:
         self._store.check_writable()
         try:
             self._ledger.settle(call.caller.name, claim, time.time())
-            return self._journal.record("claim")
+            self._journal.save()
+            return self._journal.receipt("claim")
         except Conflict:  # A leader that has been replaced would call its successor's vouchers closed.
             await self._store.check_leads()
             raise
         finally:
             # "Already paid" lets a host forget its claim, so that too is said only of what is on disk.
             await self._store.commit()
+
+
+def _new_id(sender: str) -> str:
+    return f"{sender}/{secrets.token_hex(16)}"

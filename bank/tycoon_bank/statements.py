@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from tycoon_bank.ledger import TREASURY, Ledger, held_book
+from tycoon_bank.balances import TREASURY, Balances, held_book
 from tycoon_bank.records import Account, Entry
 from tycoon_core.bounds import DAY_S
 from tycoon_core.messages.accounts import AccountInfo, Statement, StatementLine
@@ -114,7 +114,7 @@ class Statements:
         times = await self._store.read_script(_LATEST_MOVEMENTS, keys, *(line for _, line, _ in lines))
         return [line for line, at in zip(lines, times, strict=True) if at and float(at) == line[2]]
 
-    async def read(self, ledger: Ledger, account: AccountInfo, limit: int, now: float) -> Statement:
+    async def read(self, ledger: Balances, account: AccountInfo, limit: int, now: float) -> Statement:
         """Call with the account committed. Income that is due shows as today's, before it has an entry."""
         name, today = account.name, _encode(_income(now))
         keys = [f"statement:{name}", f"lines:{name}", "books", "accounts"]
@@ -122,7 +122,7 @@ class Statements:
             _READ, keys, limit, name, held_book(name), today
         )
         books = {name: int(available), held_book(name): int(held)}
-        then = Ledger({name: msgspec.msgpack.decode(terms, type=Account)}, books, {})
+        then = Balances({name: msgspec.msgpack.decode(terms, type=Account)}, books)
         then.currency, then.parts = ledger.currency, ledger.parts
         standing = then.standing(name, now)
         if due := standing.available_micros - books[name]:

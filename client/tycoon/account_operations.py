@@ -1,7 +1,10 @@
 """What a client asks of the bank: money, accounts and invitations. See `tycoon.session`."""
 
+import itertools
 import operator
 import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from tycoon import amounts
 from tycoon.home import Home, Identity
@@ -9,9 +12,12 @@ from tycoon.session import Session, Steps
 from tycoon_core import routes, tokens
 from tycoon_core.errors import InvalidInput, NotFound, TycoonError
 from tycoon_core.messages.accounts import (
+    MAX_BATCH,
     AccountChange,
     AccountInfo,
     AuditReport,
+    BatchInfo,
+    BatchRequest,
     ClosingRequest,
     Closure,
     NewAccount,
@@ -75,6 +81,18 @@ class AccountOperations:
         """Give credits away. Calls with the same `idempotency_key` move them once."""
         request = TransferRequest(to, amounts.plain(credits), memo)
         return self.session.call(BANK, routes.TRANSFER, request, key=checked_key(idempotency_key))
+
+    def transfer_many(
+        self,
+        transfers: Mapping[str, float] | Iterable[tuple[str, float] | tuple[str, float, str]],
+        *,
+        memo: str = "",
+        idempotency_key: str | None = None,
+    ) -> Steps[BatchInfo]:
+        """Make all of up to 1,000 transfers, or none. Each is `(to, credits)` or `(to, credits, memo)`."""
+        rows = transfers.items() if isinstance(transfers, Mapping) else transfers
+        request = BatchRequest([_transfer(row, memo) for row in itertools.islice(rows, MAX_BATCH + 1)])
+        return self.session.call(BANK, routes.TRANSFER_MANY, request, key=checked_key(idempotency_key))
 
     def audit(self) -> Steps[AuditReport]:
         """Have the bank recompute every balance from its journal."""
@@ -219,6 +237,15 @@ class AccountOperations:
                 f"{audience!r} is not a service.", f"Choose one of {', '.join(self.session.urls)}."
             )
         return self.session.token(audience, amounts.seconds(life))
+
+
+def _transfer(row: Sequence[Any], memo: str) -> TransferRequest:
+    match row:
+        case [str(to), credits]:
+            return TransferRequest(to, amounts.plain(credits), memo)
+        case [str(to), credits, str(own_memo)]:
+            return TransferRequest(to, amounts.plain(credits), own_memo)
+    raise InvalidInput(f"A transfer is (to, credits) or (to, credits, memo), not {row!r:.100}.")
 
 
 def checked_key(key: str | None) -> str | None:

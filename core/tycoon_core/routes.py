@@ -159,6 +159,13 @@ TRANSFER = Route(
     accounts.TransferInfo,
     keyed=True,
 )
+TRANSFER_MANY = Route(
+    "POST /v1/transfer-batches",
+    "Make several transfers, all or none",
+    accounts.BatchRequest,
+    accounts.BatchInfo,
+    keyed=True,
+)
 AUDIT = Route("GET /v1/audit", "Recompute every balance from the journal", None, accounts.AuditReport)
 INVITE = Route(
     "POST /v1/invitations",

@@ -49,6 +49,7 @@ _BODIES = [
     (routes.CHANGE_TEAM, {"settings": {"weight": 2.0, "min": {"percent": 5.0}, "admins": ["ada"]}}),
     (routes.INVITE, {"name": "ada", "life_s": 60.0, "income": 1.0, "uses": 1}),
     (routes.TRANSFER, {"to": "ada", "credits": 1.0, "memo": "x"}),
+    (routes.TRANSFER_MANY, {"transfers": [{"to": "ada", "credits": 1.0, "memo": "x"}]}),
 ]
 
 

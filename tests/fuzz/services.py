@@ -54,6 +54,7 @@ def _sound_bodies(account, job_id):
         "POST /v1/accounts": {"name": "new", "public_key": key, "income": 1.0, "balance": 2.0},
         "PATCH /v1/accounts/{name}": {"income": 1.0, "savings_cap": 9.0},
         "POST /v1/transfers": {"to": account, "credits": 0.01, "memo": "x"},
+        "POST /v1/transfer-batches": {"transfers": [{"to": account, "credits": 0.01, "memo": "x"}]},
         "POST /v1/vouchers": {"id": "0" * 32, "account": account, "host": "host:spare", "amount_micros": 1},
         "POST /v1/invitations": {"name": "guest", "life_s": 60.0, "income": 1.0, "balance": 2.0},
         "PUT /v1/policy": {"policy": {"income": 9.0, "teams": [team]}, "revision": 1, "force": True},

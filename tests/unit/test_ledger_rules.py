@@ -7,7 +7,8 @@ from collections import Counter
 
 import pytest
 
-from tycoon_bank.ledger import CLAIM_GRACE_S, MINT, TREASURY, VOUCHER_LIFE_S, Ledger, held_book
+from tycoon_bank.balances import MINT, TREASURY, held_book
+from tycoon_bank.ledger import CLAIM_GRACE_S, VOUCHER_LIFE_S, Ledger, Payment
 from tycoon_core.errors import TycoonError
 from tycoon_core.messages.accounts import AccountChange, Member, NewAccount
 from tycoon_core.messages.settlement import Claim, VoucherRequest
@@ -63,6 +64,37 @@ def test_time_spent_at_the_cap_is_not_paid_later():
     ledger.transfer("ada", "bob", 15 * MICROS, "t", "", 9 * HOUR_S)
     assert balance(ledger, 10 * HOUR_S) == 10 * MICROS
     assert ledger.standing("bob", 10 * HOUR_S).balance_micros == 30 * MICROS
+
+
+def test_transfers_within_an_hour_make_no_entries_of_income():
+    ledger = new_ledger()
+    ledger.entries.clear()
+    for now in (1, 2, HOUR_S, HOUR_S + 1):
+        ledger.transfer("ada", "bob", 1, "t", "", now)
+    assert Counter(entry.kind for entry in ledger.entries) == {"transfer": 4, "income": 2}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_income_that_waits_for_its_entry_comes_to_the_same(seed):
+    lazy, eager = (new_ledger(income=3600, balance=5, savings_cap=10) for _ in range(2))
+    rng, now = random.Random(seed), 0
+    for _ in range(300):
+        now += rng.choice([0, 0.1, 3])
+        transfer = (*rng.sample(["ada", "bob"], 2), rng.randrange(1, 9 * MICROS), "t", "", now)
+        if not (refusal := attempt(lazy, lazy.transfer, *transfer)):
+            eager.pay_income("ada", now)
+            eager.pay_income("bob", now)
+        assert attempt(eager, eager.transfer, *transfer) == refusal
+        assert [lazy.standing(name, now) for name in ("ada", "bob")] == [
+            eager.standing(name, now) for name in ("ada", "bob")
+        ]
+
+
+def test_batch_is_judged_by_all_that_it_gives_one_receiver():
+    ledger = new_ledger(income=0, balance=20_000)
+    payments = [Payment("bob", 5000 * MICROS, "t", "")] * 2
+    assert attempt(ledger, ledger.transfer_all, "ada", payments, 0) == "over_ceiling"
+    assert attempt(ledger, ledger.transfer_all, "ada", payments[:1], 0) is None
 
 
 def test_frequent_payments_lose_no_income_to_rounding():

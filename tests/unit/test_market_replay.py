@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tycoon_bank.ledger import TREASURY
+from tycoon_bank.balances import TREASURY
 from tycoon_core.errors import InvalidInput
 from tycoon_core.market import URGENCIES
 from tycoon_core.messages.specs import JobSpec

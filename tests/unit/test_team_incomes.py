@@ -7,8 +7,9 @@ from collections import Counter
 import pytest
 
 from tycoon_bank import incomes
+from tycoon_bank.balances import MINT, TREASURY
 from tycoon_bank.economy import Economy
-from tycoon_bank.ledger import MINT, TREASURY, Ledger
+from tycoon_bank.ledger import Ledger
 from tycoon_bank.savings import MEMORY_S
 from tycoon_core.errors import Conflict, TycoonError
 from tycoon_core.messages.accounts import AccountChange, Member, NewAccount

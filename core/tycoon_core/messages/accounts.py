@@ -13,6 +13,7 @@ Role = Literal["user", "admin", "host", "broker"]
 PEOPLE: tuple[Role, ...] = ("user", "admin")
 MAX_PAGE = 10_000
 MAX_MEMO_CHARS = 200
+MAX_BATCH = 1000
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 _IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,128}")
 
@@ -156,10 +157,14 @@ class TransferRequest(Request):
 
     def __post_init__(self) -> None:
         check_name(self.to, "an account's name")
-        if not to_micros(self.credits, "amount"):
-            raise InvalidInput("A transfer must be of more than 0 credits.")
+        if not self.micros:
+            raise InvalidInput(f"A transfer to {self.to} must be of more than 0 credits.")
         if len(self.memo) > MAX_MEMO_CHARS:
-            raise InvalidInput(f"A memo has at most {MAX_MEMO_CHARS} characters.")
+            raise InvalidInput(f"A memo to {self.to} has at most {MAX_MEMO_CHARS} characters.")
+
+    @property
+    def micros(self) -> int:
+        return to_micros(self.credits, f"amount for {self.to}")
 
 
 class TransferInfo(msgspec.Struct):
@@ -170,6 +175,32 @@ class TransferInfo(msgspec.Struct):
     to: str
     credits: float
     entry: int
+    receipt: Signed
+
+
+class BatchRequest(Request):
+    """If any of the transfers is refused, none is made."""
+
+    transfers: list[TransferRequest]
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.transfers) <= MAX_BATCH:
+            raise InvalidInput(f"A batch has from 1 to {MAX_BATCH:,} transfers.")
+
+
+class BatchedTransfer(msgspec.Struct):
+    id: str
+    to: str
+    credits: float
+    entry: int
+
+
+class BatchInfo(msgspec.Struct):
+    """Settled transfers, in the order of the request. `receipt` is the bank's one signature over them all."""
+
+    id: str
+    sender: str
+    transfers: list[BatchedTransfer]
     receipt: Signed
 
 

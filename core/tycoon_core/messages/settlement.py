@@ -46,6 +46,14 @@ class Receipt(Signable, frozen=True, tag="tycoon.receipt.v1"):
     charter: int = 0
 
 
+class BatchReceipt(Signable, frozen=True, tag="tycoon.batch-receipt.v1"):
+    """As a receipt, for a run of transfers that ends at `entry`. Each has its entry, id and postings."""
+
+    entry: int
+    digest: bytes
+    transfers: list[tuple[int, str, Postings]]
+
+
 class VoucherRequest(Request):
     """Asking again with the same id gives the same voucher. The bank holds less if the account has less."""
 

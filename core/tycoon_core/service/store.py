@@ -5,23 +5,34 @@ tells anyone. Writes reach Redis in order, in batches that apply whole and once.
 """
 
 import asyncio
+import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from tycoon_core.errors import Conflict, TycoonError, Unavailable
 from tycoon_core.heads import STANDBY
 from tycoon_core.service import logs, metrics
-from tycoon_core.service.tasks import Changes, Supervisor
+from tycoon_core.service.tasks import Supervisor
 from tycoon_core.service.used_keys import UsedKeys
 from tycoon_core.service.vault import RETRY_S, SEE_STATUS, Deposed, Vault, Word
 
 T = TypeVar("T")
 _COMMIT_TIMEOUT_S = 10
+_MOST_WORDS = 2000
+"""Of one command. Redis's Lua unpacks no more than 8,000."""
+
+
+class _Waiter(NamedTuple):
+    """`synced` is told whether the first `writes` were on disk by the `deadline`."""
+
+    writes: int
+    deadline: float
+    synced: asyncio.Future[bool]
 
 
 class Store:
@@ -33,7 +44,9 @@ class Store:
         self._queued = self._durable = 0
         self._trouble: Unavailable | None = None
         self._follow_ups: deque[tuple[int, Callable[[], None]]] = deque()
-        self._changes = Changes()
+        self._writers: dict[Callable[[], None], None] = {}
+        self._waiters: deque[_Waiter] = deque()
+        self._alarm: asyncio.TimerHandle | None = None
         self._used, self._keep_keys_s = UsedKeys(self), keep_keys_s
         self._dirty = asyncio.Event()
 
@@ -47,7 +60,9 @@ class Store:
     def check_writable(self) -> None:
         """Call before deciding anything, so that changes do not pile up behind a Redis that is down."""
         try:
-            self._vault.check_writable()
+            if not self._dirty.is_set():  # Changes that will share a sync share a look at the disk.
+                self._vault.check_room()
+            self._vault.check_there()
             trouble = self._trouble
         except Unavailable as error:
             trouble = error
@@ -56,6 +71,20 @@ class Store:
 
     def write(self, command: str, key: str, *words: Word) -> None:
         self._queue += (len(words) + 2, command, self.key(key), *words)
+        self._queued += 1
+        self._dirty.set()
+
+    def write_many(self, command: str, key: str, words: Sequence[Word]) -> None:
+        """For a command that takes any number of words, or of pairs. With none, it writes nothing."""
+        for start in range(0, len(words), _MOST_WORDS):
+            self.write(command, key, *words[start : start + _MOST_WORDS])
+
+    def write_fields(self, key: str, fields: Mapping[Any, Word]) -> None:
+        self.write_many("HSET", key, list(itertools.chain.from_iterable(fields.items())))
+
+    def write_later(self, writer: Callable[[], None]) -> None:
+        """Call `writer` once, as the next batch leaves. What it writes counts as written now."""
+        self._writers[writer] = None
         self._queued += 1
         self._dirty.set()
 
@@ -68,8 +97,14 @@ class Store:
 
     async def commit(self) -> None:
         """Return once everything written so far is on disk."""
-        needed = self._queued
-        if not await self._changes.until(lambda: self._durable >= needed, _COMMIT_TIMEOUT_S):
+        if self._durable == self._queued:
+            return
+        loop = asyncio.get_running_loop()
+        synced = loop.create_future()
+        self._waiters.append(_Waiter(self._queued, loop.time() + _COMMIT_TIMEOUT_S, synced))
+        if not self._alarm:
+            self._watch_deadlines(loop.time())
+        if not await synced:
             raise Unavailable(
                 "Redis has not confirmed the latest changes; they take effect when it is back.",
                 f"Check the outcome before you ask again. {SEE_STATUS}",
@@ -116,6 +151,8 @@ class Store:
         """Whatever gathers during one sync shares the next."""
         while True:
             await self._dirty.wait()
+            while self._writers:
+                self._writers.popitem()[0]()
             self._dirty.clear()
             batch, self._queue, reaches = self._queue, [], self._queued
             keys, began = list(self._used.recent), time.monotonic()
@@ -135,4 +172,18 @@ class Store:
             self._used.on_durable(keys)
             while self._follow_ups and self._follow_ups[0][0] <= reaches:
                 self._follow_ups.popleft()[1]()
-            self._changes.notify()
+            while self._waiters and self._waiters[0].writes <= reaches:
+                self._wake_first(is_synced=True)
+
+    def _watch_deadlines(self, passed: float) -> None:
+        """One timer for all who wait, since one for each costs more than the rest of a commit."""
+        while self._waiters and self._waiters[0].deadline <= passed:
+            self._wake_first(is_synced=False)
+        self._alarm = None
+        if self._waiters:
+            deadline = self._waiters[0].deadline
+            self._alarm = asyncio.get_running_loop().call_at(deadline, self._watch_deadlines, deadline)
+
+    def _wake_first(self, *, is_synced: bool) -> None:
+        if not (synced := self._waiters.popleft().synced).done():
+            synced.set_result(is_synced)

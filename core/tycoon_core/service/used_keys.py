@@ -5,6 +5,7 @@ They are kept in two generations. When the younger has been filled for long enou
 
 import asyncio
 import contextlib
+from array import array
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -21,21 +22,34 @@ _YOUNGER, _OLDER, _AGE = "once", "once:older", "once:age"
 
 
 class _Filter:
-    """Says of most new keys that they are new, which spares a request one trip to Redis."""
+    """Says of nearly all new keys that they are new, which spares a request its trips to Redis.
 
-    _BITS = 1 << 24
+    It is a Bloom filter that gains a larger layer whenever the last is full, so it stays that good.
+    """
+
+    _FIRST_WORDS = 1 << 14
+    _KEYS_A_WORD = 2
 
     def __init__(self) -> None:
-        self._bits = bytearray(self._BITS // 8)
+        self._layers = [array("Q", [0]) * self._FIRST_WORDS]
+        self._in_last = 0
         self.complete = False
 
     def add(self, key: str) -> None:
-        byte, bit = divmod(hash(key) % self._BITS, 8)
-        self._bits[byte] |= 1 << bit
+        if self._in_last >= self._KEYS_A_WORD * len(self._layers[-1]):
+            self._layers.append(array("Q", [0]) * (4 * len(self._layers[-1])))
+            self._in_last = 0
+        self._in_last += 1
+        layer, (word, bits) = self._layers[-1], self._place(key)
+        layer[word % len(layer)] |= bits
 
     def may_hold(self, key: str) -> bool:
-        byte, bit = divmod(hash(key) % self._BITS, 8)
-        return not self.complete or bool(self._bits[byte] >> bit & 1)
+        word, bits = self._place(key)
+        return not self.complete or bits in [layer[word % len(layer)] & bits for layer in self._layers]
+
+    def _place(self, key: str) -> tuple[int, int]:
+        number = hash(key)
+        return number >> 18, 1 << (number & 63) | 1 << (number >> 6 & 63) | 1 << (number >> 12 & 63)
 
 
 class UsedKeys:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import hiredis
 import redis.asyncio as redis
 from redis.exceptions import MasterDownError, OutOfMemoryError, RedisError
 
@@ -130,6 +131,9 @@ class Vault:
 
     def check_writable(self) -> None:
         self.check_room()
+        self.check_there()
+
+    def check_there(self) -> None:
         if self.away.is_set():
             raise Unavailable("Redis is not answering.", SEE_STATUS)
 
@@ -186,7 +190,9 @@ class Vault:
             async with asyncio.timeout(redis_urls.REPLY_S):
                 if not connection.is_connected:  # Sending would connect too, but without asking Sentinel.
                     await connection.connect()
-                await connection.send_command("EVAL", _COMMIT, 1, self.key("fence"), before, after, *batch)
+                # The connection's own packing is in Python, and takes ten times as long.
+                words: Any = ("EVAL", _COMMIT, 1, self.key("fence"), before, after, *batch)
+                await connection.send_packed_command(hiredis.pack_command(words))
                 found: bytes = await connection.read_response()
                 if not replicas or found != after:
                     return found

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tycoon_bank.ledger import TREASURY, Ledger
+from tycoon_bank.balances import TREASURY
+from tycoon_bank.ledger import Ledger
 from tycoon_core.messages.accounts import NewAccount
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.money import HOUR_S, to_micros
