@@ -68,7 +68,7 @@ def test_calls_run_in_one_array_that_can_be_rebid(market):
         assert [(job.name, job.tasks.total) for job in market.jobs(finished=0)] == [("executor", 2)]
         last = pool.submit(lambda: print("hello") or 1)
     assert last.result(0) == 1
-    assert pool.job.show().finished
+    assert pool.job.show().state == "succeeded"
     assert "hello" in pool.job.logs()
     with pytest.raises(RuntimeError, match="after shutdown"):
         pool.submit(abs, 1)
@@ -103,6 +103,22 @@ def test_failures_of_one_call_are_clear_and_spare_the_others(market):
                 call.result()
         assert pool.submit(abs, -1).result() == 1
     assert pool.job.show().state == "succeeded"
+
+
+def test_job_succeeds_though_a_worker_comes_only_after_the_last_call(market, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(
+        f"#!/bin/sh\nuntil [ $TYCOON_TASK_ID = 0 -o -e {tmp_path}/open ]; do sleep 0.02; done\n"
+        f'exec {sys.executable} "$@"'
+    )
+    python.chmod(0o755)
+    pool = tycoon.Executor(2, client=market, cpus=0.25, python=python)
+    assert pool.submit(abs, -1).result() == 1
+    eventually(lambda: pool.job.show().tasks.running == 2)
+    pool.shutdown(wait=False)
+    eventually(lambda: pool.job.show().tasks.succeeded)
+    (tmp_path / "open").touch()
+    assert pool.job.wait(30).state == "succeeded"
 
 
 def test_waiting_calls_can_be_cancelled_or_time_out(market, tmp_path):

@@ -28,6 +28,7 @@ _STRANGERS = 256
 """The most connections that have yet to prove themselves."""
 _VERDICT_S = 5
 _LEAVING_S = 10
+_QUEUEING_S = 2
 _NOT_NEEDED = os.EX_TEMPFAIL
 """An idle worker's exit code while others are busy. Only a task that failed can be run again."""
 
@@ -51,6 +52,7 @@ class Crew:
         self._last_departure = math.inf
         self._path = module_folders(options)
         self._is_dismissed = False
+        self._is_admitting = True
         self._strangers = threading.Semaphore(_STRANGERS)
         address, credentials = plan.address or own_address(market), new_credentials()
         self._context = tls_context(credentials, is_server=True)
@@ -98,35 +100,47 @@ class Crew:
 
     def dismiss(self) -> None:
         """End the job. Calls that are still running fail."""
-        is_tidy = self.present == self._plan.size and not self._backlog.failure
-        if not is_tidy:  # First, or tasks that still wait would start in the place of those that leave.
+        patience_s = 0 if self._backlog.failure else self._time_to_leave_s()
+        if not patience_s:  # First, or tasks that still wait would start in the place of those that leave.
             with contextlib.suppress(TycoonError):
                 self.job.cancel(wait=False)
         with self._backlog.lock:
-            self._is_dismissed = True
+            self._is_dismissed, self._is_admitting = True, bool(patience_s)
             self._backlog.lock.notify_all()
-            for channel in () if is_tidy else self._channels:
+            for channel in () if patience_s else self._channels:
                 channel.cut()
-        self._listener.shutdown(socket.SHUT_RDWR)
         with contextlib.suppress(TycoonError):  # Without a broker, workers still leave on their own.
             try:
-                self.job.wait(_LEAVING_S)
+                self.job.wait(patience_s or _LEAVING_S)
             except TimeoutError:
-                self.job.cancel(wait=False)
+                self.job.cancel(wait=bool(patience_s))
         with self._backlog.lock:
+            self._is_admitting = False
+            self._listener.shutdown(socket.SHUT_RDWR)
             self._backlog.lock.wait_for(lambda: not self._channels, _LEAVING_S)
 
+    def _time_to_leave_s(self) -> float:
+        """The job succeeds only if each absent worker comes to be sent away. 0 if too many wait for that."""
+        if self.present == self._plan.size:
+            return _LEAVING_S
+        with contextlib.suppress(TycoonError):
+            if (info := self.replenish()) and info.tasks and info.tasks.pending <= self.present:
+                return _QUEUEING_S if info.tasks.pending else _LEAVING_S
+        return 0
+
     def _accept(self) -> None:
-        while not self._is_dismissed:
+        while True:
             self._strangers.acquire()
             try:
                 connection = self._listener.accept()[0]
                 threading.Thread(
                     target=self._greet, args=[connection], name="tycoon-worker", daemon=True
                 ).start()
-            except (OSError, RuntimeError):  # Out of descriptors or threads, or dismissed.
+            except (OSError, RuntimeError):  # Out of descriptors or threads, or shut down.
                 self._strangers.release()
-                time.sleep(0.1 * (not self._is_dismissed))
+                if not self._listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                    break
+                time.sleep(0.1)
         self._listener.close()
 
     def _greet(self, connection: socket.socket) -> None:
@@ -138,7 +152,7 @@ class Crew:
             self._strangers.release()
         try:
             with self._backlog.lock:
-                if self._is_dismissed:
+                if not self._is_admitting:
                     return
                 self._channels.add(channel)
             with contextlib.suppress(*BROKEN):
@@ -151,7 +165,7 @@ class Crew:
 
     def _employ(self, channel: Channel, hello: Hello) -> None:
         worker = f"task {hello.task} of job {self.job.id} on {hello.host}"
-        channel.send(Setup(self._path, self._plan.initializer))
+        channel.send(Setup(self._path, None if self._is_dismissed else self._plan.initializer))
         if not isinstance(outcome := channel.receive(), bytes):
             failure = NoWorkers(f"The initializer raised {outcome[1]}", code="initializer_failed")
             failure.__cause__ = unpack_error(outcome, worker)
