@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import importlib
 import logging
 import os
 import resource
@@ -10,7 +11,7 @@ import signal
 import socket
 import sys
 from collections.abc import Coroutine, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvloop
 
@@ -19,12 +20,34 @@ from tycoon_cli.cluster import network, processes, settings
 from tycoon_core import __version__
 from tycoon_core.errors import NotFound, TycoonError
 from tycoon_core.service import logs
-from tycoon_core.service.listening import Listener
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.tls import Credentials
 
+if TYPE_CHECKING:
+    from tycoon_core.service.listening import Listener
+
+_MODULES = {
+    "bank": "tycoon_bank.service",
+    "broker": "tycoon_broker.service",
+    "agent": "tycoon_hostagent.service",
+}
 _HOME_CHECK_S = 2
 _LOG_CHECK_S = 60
+_NEW_OBJECTS = 10_000
+
+
+def _load(name: str) -> None:
+    """Import one service, and spare the garbage collector all later visits to its code."""
+    # aiohttp would read the system's CAs, which takes 2 MiB, and a service trusts only the cluster's own.
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    importlib.import_module("aiohttp")
+    if given is None:
+        del os.environ["SSL_CERT_FILE"]
+    else:
+        os.environ["SSL_CERT_FILE"] = given
+    importlib.import_module(_MODULES[name])
+    gc.freeze()
 
 
 def _credentials(local: settings.Settings, name: str) -> Credentials | None:
@@ -44,6 +67,8 @@ def _credentials(local: settings.Settings, name: str) -> Credentials | None:
 
 
 def _service(name: str, sockets: list[socket.socket], tasks: Supervisor) -> Coroutine[Any, Any, None]:
+    from tycoon_core.service.listening import Listener
+
     home = Home(".")
     local = settings.require(home)
     credentials = _credentials(local, name)
@@ -66,7 +91,7 @@ def _published_ca(local: settings.Settings) -> str | None:
 
 
 def _agent(
-    home: Home, local: settings.Settings, listener: Listener, tasks: Supervisor
+    home: Home, local: settings.Settings, listener: "Listener", tasks: Supervisor
 ) -> Coroutine[Any, Any, None]:
     from tycoon_hostagent import parts
     from tycoon_hostagent import service as agent
@@ -133,6 +158,9 @@ if __name__ == "__main__":
     if sys.argv[1] != "agent":  # It raises its own, once it has noted the limit for its jobs.
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Calls that are under way together hold more than the usual 700 objects, and none of them is garbage.
+    gc.set_threshold(_NEW_OBJECTS)
+    _load(sys.argv[1])
     try:
         uvloop.run(_run(sys.argv[1], [socket.socket(fileno=int(word)) for word in sys.argv[2:]]))
     except TycoonError as refusal:
