@@ -1,5 +1,6 @@
 """The real bank on a real Redis: money moves once, and tampering shows."""
 
+import asyncio
 import contextlib
 import secrets
 import subprocess
@@ -16,11 +17,12 @@ from harness import Cluster, eventually, running_cluster
 from tycoon.home import Home
 from tycoon.session import Session
 from tycoon.transport import Transport
+from tycoon_bank.audit import decode_entry
 from tycoon_bank.journal import chain
 from tycoon_bank.records import Account
 from tycoon_cli.cluster import redis_server, settings
 from tycoon_core import routes, tokens
-from tycoon_core.messages.settlement import Claim, Receipt, Voucher, VoucherRequest
+from tycoon_core.messages.settlement import BatchReceipt, Claim, Receipt, Voucher, VoucherRequest
 from tycoon_core.money import MICROS
 from tycoon_core.signing import Key, Signed, peek, verify
 
@@ -93,6 +95,56 @@ def test_refused_transfer_moves_nothing_and_does_not_use_up_its_key(alice, bob):
             alice.transfer(to, credits, idempotency_key="k")
     alice.transfer(bob.account, 100, idempotency_key="k")
     assert balances(alice, bob) == [0, 100]
+
+
+def test_batch_applies_once_and_has_a_receipt_for_each_of_its_entries(bank, local, alice, bob):
+    carol = bank.user(income=0, balance=0)
+    rows = [(bob.account, 1), (carol.account, 2, "prize"), (bob.account, 3)]
+    batch = alice.transfer_many(rows, memo="tea", idempotency_key="k")
+
+    async def repeat():
+        async with tycoon.AsyncClient(home=bank.home, account=alice.account) as market:
+            return await market.transfer_many(rows, memo="tea", idempotency_key="k")
+
+    assert asyncio.run(repeat()) == batch
+    with pytest.raises(tycoon.Conflict, match="different request"):
+        alice.transfer_many(rows[:2], memo="tea", idempotency_key="k")
+    assert balances(alice, bob, carol) == [94, 4, 2]
+    lines = [(line.other, line.credits, line.memo) for line in alice.statement(limit=3).lines]
+    assert lines == [(bob.account, -1, "tea"), (carol.account, -2, "prize"), (bob.account, -3, "tea")]
+    receipt = verify(batch.receipt, BatchReceipt, local.key("bank").public)
+    with redis.Redis.from_url(bank.service("redis")["url"]) as store:
+        journal = store.lrange(f"tycoon:{local.cluster}:bank:journal", 0, receipt.entry - 1)
+    assert reduce(chain, journal, b"") == receipt.digest
+    entries = [decode_entry(journal[each.entry - 1]) for each in batch.transfers]
+    assert receipt.transfers == [
+        (each.entry, each.id, entry.postings) for each, entry in zip(batch.transfers, entries, strict=True)
+    ]
+    assert [entry.reference for entry in entries] == [f"{alice.account}/k {index}" for index in range(3)]
+
+
+def test_batch_with_a_refused_transfer_moves_nothing(alice, bob):
+    refusals = [
+        ([(bob.account, 50.5)], tycoon.InsufficientFunds, "less than 100.50"),
+        ([("nobody", 1)], tycoon.NotFound, "nobody"),
+        ([(alice.account, 1)], tycoon.InvalidInput, "itself"),
+        ([("carol", -1)], tycoon.InvalidInput, "amount for carol"),
+        (["carol"], tycoon.InvalidInput, "not 'carol'"),
+        ([(bob.account, 0.01)] * 1000, tycoon.InvalidInput, "1 to 1,000"),
+    ]
+    for rows, refusal, cause in refusals:
+        with pytest.raises(refusal, match=cause):
+            alice.transfer_many([(bob.account, 50), *rows], idempotency_key="k")
+    alice.transfer_many({bob.account: 1}, idempotency_key="k")
+    assert balances(alice, bob) == [99, 1]
+
+
+def test_largest_batches_that_share_a_sync_are_stored_whole(alice, bob):
+    rows = [(bob.account, 0.001, "🙂" * 200)] * 1000
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(alice.transfer_many, [rows] * 4))
+    assert balances(alice, bob) == [96, 4]
+    assert alice.audit().problems == []
 
 
 @pytest.mark.parametrize("limit", [1, 3, 50])

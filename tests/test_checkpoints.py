@@ -290,6 +290,22 @@ def reword(bank):
     bank.store.write("LSET", "journal", 1, bank.entries[1].replace(b"alice", b"alize"))
 
 
+def test_audit_replays_only_what_is_new_and_still_catches_a_change_to_the_rest(server, monkeypatch):
+    replayed, replay = [], Auditor.replay
+    monkeypatch.setattr(Auditor, "replay", lambda self, data: (replayed.append(data), replay(self, data)))
+
+    async def scenario():
+        async with Busy(server) as bank:
+            for _ in range(2):
+                await bank.trade(5)
+                assert (await bank.pruner.audit()).ok
+            assert replayed == bank.entries
+            reword(bank)
+            assert "not the one that the bank signed" in " ".join((await bank.pruner.audit()).problems)
+
+    asyncio.run(scenario())
+
+
 def mint_in_a_transfer(bank):
     """As a fault in the bank itself would, under its own signature."""
     bank.ledger._post(Entry("transfer", bank.now, "bob", [(MINT, -1), ("bob", 1)], other="alice"))

@@ -19,7 +19,7 @@ decode_entry = msgspec.msgpack.Decoder(Entry).decode
 class Auditor:
     def __init__(self, start: Checkpoint | None = None) -> None:
         """Replay the entries that follow `start`, or else all."""
-        self._start = start = start or Checkpoint()
+        start = start or Checkpoint()
         self._books = Counter({book: int(micros) for book, micros in start.books.items()})
         self._vouchers = Counter(start.vouchers)
         self._terms = dict(start.terms)
@@ -103,9 +103,9 @@ class Auditor:
             held=to_credits(sum(self._books[held_book(name)] for name in people)),
             treasury=to_credits(self._books[TREASURY]),
             problems=self._problems,
-            replayed=self._entries - self._start.entry,
-            checkpoint=self._start.entry,
-            checkpoint_at=self._start.at,
+            replayed=self._entries - stored.checkpoint.entry,
+            checkpoint=stored.checkpoint.entry,
+            checkpoint_at=stored.checkpoint.at,
         )
 
     def _fault(self, problem: str) -> None:

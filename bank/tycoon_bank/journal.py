@@ -112,8 +112,8 @@ async def read_snapshot(store: Store, bank_key: bytes) -> Snapshot:
     return Snapshot(ledger, head, length, damage, charter or Charter(), checkpoint or Checkpoint())
 
 
-async def read_entries(store: Store, length: int) -> AsyncIterator[list[bytes]]:
-    for start in range(0, length, _PAGE):
+async def read_entries(store: Store, length: int, skip: int = 0) -> AsyncIterator[list[bytes]]:
+    for start in range(skip, length, _PAGE):
         yield await store.read("LRANGE", "journal", start, min(start + _PAGE, length) - 1)
 
 

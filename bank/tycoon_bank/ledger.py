@@ -19,6 +19,7 @@ VOUCHER_LIFE_S = 6 * HOUR_S
 CLAIM_GRACE_S = 18 * HOUR_S
 """How long after its expiry a voucher can still be claimed, so a host that was cut off gets paid."""
 _MOST_REFUSED = 20_000
+_EXPIRED_AT_ONCE = 1000
 
 
 class Payment(NamedTuple):
@@ -223,11 +224,19 @@ class Ledger(Balances):
             raise Conflict("All of this claim has been paid already.", code="already_paid")
         self._pay_from(hold, "claim", new, claim.final, now)
 
-    def expire_vouchers(self, now: float) -> None:
-        """Also those from a clock that was far ahead, which could otherwise hold their funds for years."""
-        for hold in list(self.holds.values()):
-            if not -CLAIM_GRACE_S <= hold.voucher.expires_at - now <= VOUCHER_LIFE_S + CLAIM_GRACE_S:
-                self._pay_from(hold, "expiry", {}, True, now)
+    def expire_vouchers(self, now: float) -> bool:
+        """Close a bounded number, and say whether more are due.
+
+        Also those from a clock that was far ahead, which could otherwise hold their funds for years.
+        """
+        due = [
+            hold
+            for hold in self.holds.values()
+            if not -CLAIM_GRACE_S <= hold.voucher.expires_at - now <= VOUCHER_LIFE_S + CLAIM_GRACE_S
+        ]
+        for hold in due[:_EXPIRED_AT_ONCE]:
+            self._pay_from(hold, "expiry", {}, True, now)
+        return len(due) > _EXPIRED_AT_ONCE
 
     def _check_funds(self, name: str, micros: int, now: float) -> None:
         if micros > self.books[name] and micros > (available := self.standing(name, now).available_micros):

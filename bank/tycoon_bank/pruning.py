@@ -7,13 +7,14 @@ are deleted in one batch of writes.
 """
 
 import asyncio
+import functools
 import logging
 import math
 
 import msgspec
 
 from tycoon_bank.audit import Auditor, decode_entry
-from tycoon_bank.journal import Journal, read_entries, read_snapshot, unseal
+from tycoon_bank.journal import Journal, chain, read_entries, read_snapshot, unseal
 from tycoon_bank.records import Checkpoint
 from tycoon_core.errors import Conflict
 from tycoon_core.messages.accounts import AuditReport
@@ -44,6 +45,7 @@ class Pruner:
         self.sweeper = Sweeper(store, "journal", keep_s)
         self._mark_every_s = min(keep_s / _MARKS or HOUR_S, HOUR_S)
         self._latest = Mark(0, b"", -math.inf)
+        self._audited = Checkpoint()
         self._retry_s = 0.0
         self._in_place = asyncio.Lock()
         """While it is held, the stored entries keep their places."""
@@ -61,7 +63,11 @@ class Pruner:
             acknowledged = self._journal.length
             await self._store.commit()
             snapshot = await read_snapshot(self._store, self._key.public)
-            return (await self._replay(snapshot.checkpoint, snapshot.length)).report(snapshot, acknowledged)
+            auditor = await self._replay(snapshot.checkpoint, snapshot.length)
+            report = auditor.report(snapshot, acknowledged)
+            if report.ok and snapshot.head:
+                self._audited = auditor.checkpoint(snapshot.head.entry, snapshot.head.digest)
+            return report
 
     async def drop(self, cutoff_s: float) -> bool:
         self._mark_if_due()
@@ -116,8 +122,18 @@ class Pruner:
             store.write("LTRIM", "journal", count, -1)
 
     async def _replay(self, start: Checkpoint, count: int) -> Auditor:
-        auditor = Auditor(start)
-        async for page in read_entries(self._store, count):
+        """Entries that still hash to what the last clean audit saw add up to what they did then."""
+        known = self._audited
+        if not (start.entry < known.entry <= start.entry + count and await self._leads_to(start, known)):
+            known = start
+        auditor = Auditor(known)
+        async for page in read_entries(self._store, count, known.entry - start.entry):
             for entry in page:
                 auditor.replay(entry)
         return auditor
+
+    async def _leads_to(self, start: Checkpoint, end: Checkpoint) -> bool:
+        digest = start.digest
+        async for page in read_entries(self._store, end.entry - start.entry):
+            digest = functools.reduce(chain, page, digest)
+        return digest == end.digest

@@ -26,6 +26,7 @@ from tycoon_core.service.web import Api, Call, digest
 from tycoon_core.signing import Signed
 
 _EXPIRY_SWEEP_S = 60
+_EXPIRY_PAUSE_S = 0.1
 
 
 class BankConfig(NamedTuple):
@@ -108,9 +109,10 @@ class Bank:
         await self._store.commit()
 
     async def expire_vouchers(self) -> None:
+        more_are_due = False
         while True:
-            await asyncio.sleep(_EXPIRY_SWEEP_S)
-            self._ledger.expire_vouchers(time.time())
+            await asyncio.sleep(_EXPIRY_PAUSE_S if more_are_due else _EXPIRY_SWEEP_S)
+            more_are_due = self._ledger.expire_vouchers(time.time())
             self._journal.save()
 
     async def _authenticate(self, token: str) -> Member:
@@ -119,7 +121,9 @@ class Bank:
         )
 
     def _record_member(self) -> None:
-        self.teams.follow_accounts()
+        """Working out the teams afresh takes time for every account, and no host is in one."""
+        if any(entry.terms and entry.terms[0].role in PEOPLE for entry in self._ledger.entries):
+            self.teams.follow_accounts()
         self._publish()
 
     def _publish(self) -> None:

@@ -90,6 +90,13 @@ def test_income_that_waits_for_its_entry_comes_to_the_same(seed):
         ]
 
 
+def test_many_vouchers_expire_a_part_at_a_time():
+    ledger = new_ledger()
+    for number in range(1500):
+        ledger.issue_voucher(VoucherRequest(str(number), "ada", "h1", 1), 0)
+    assert [(ledger.expire_vouchers(TOO_LATE), len(ledger.holds)) for _ in "12"] == [(True, 500), (False, 0)]
+
+
 def test_batch_is_judged_by_all_that_it_gives_one_receiver():
     ledger = new_ledger(income=0, balance=20_000)
     payments = [Payment("bob", 5000 * MICROS, "t", "")] * 2
