@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-import itertools
+import math
 import os
 import random
 import select
@@ -10,7 +10,6 @@ import shutil
 import signal
 import subprocess
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -59,18 +58,28 @@ def spawn_many(count, at_once):
         os.wait()
 
 
-def race(rounds, always, in_turn=None, gap_s=0.02):
-    """Milliseconds for each of `always` in every round, and for one of `in_turn`, which return seconds.
+def race(rounds, runners, gap_s=0.02):
+    """A series for each of the runners, which return seconds. Each runs once in a round, in random order.
 
-    The gaps are random, so that no contender falls in step with a tick, and long enough to cool the caches.
+    The gaps are random, so that no runner falls in step with a tick, and long enough to cool the caches.
     """
-    samples, turns = defaultdict(list), itertools.cycle((in_turn or {}).items())
+    samples = {name: [] for name in runners}
     for _ in range(rounds):
-        runners = [*always.items(), *itertools.islice(turns, 1)]
-        for name, runner in random.sample(runners, len(runners)):
+        for name in random.sample([*runners], len(runners)):
             time.sleep(random.uniform(gap_s / 2, gap_s * 3 / 2))
-            samples[name].append(runner() * 1000)
-    return {name: series("ms", samples[name]) for name in always | (in_turn or {}) if name in samples}
+            samples[name].append(runners[name]() * 1000)
+    return {name: series("ms", times) for name, times in samples.items()}
+
+
+def race_ways(rounds, ways, floor, gap_s=0.02):
+    """The first way alone beside the floor, as for every contender, and then the others for less long."""
+    first, *others = ways.items()
+    found = race(rounds, dict([first], floor=floor), gap_s)
+    return found | race(scaled(rounds, 0.2), dict(others), gap_s)
+
+
+def scaled(count, size):
+    return math.ceil(count * size)
 
 
 class Stamps:

@@ -14,6 +14,10 @@ ENOUGH_FOR_P99 = 100
 OURS, PEER, FLOOR = "#0072b2", "#e69f00", "#999999"
 
 
+def plain(text):
+    return text.replace("`", "")
+
+
 def number(value):
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
 
@@ -57,9 +61,7 @@ def verdicts(rows):
 
 
 def verdict_lines(rows):
-    return "\n".join(
-        "{:<80}{:<15}{:>12}  {}".format(what.replace("`", ""), *rest) for what, *rest in verdicts(rows)
-    )
+    return "\n".join("{:<80}{:<15}{:>12}  {}".format(plain(what), *rest) for what, *rest in verdicts(rows))
 
 
 def table(header, alignment, lines):
@@ -69,62 +71,64 @@ def table(header, alignment, lines):
 
 def markdown(results, plot_folder):
     rows = results["rows"]
-    versions = {
-        TITLES[name]: trial["version"]
-        for row in rows.values()
-        for name, trial in row.items()
-        if "version" in trial
-    }
+    versions = {}
+    for trials in rows.values():
+        for name, trial in trials.items():
+            if "version" in trial:  # Tycoon's names its driver where it has started a cluster.
+                versions[name] = max(versions.get(name, ""), trial["version"])
+    systems = "; ".join(f"{TITLES[name]} {version}" for name, version in versions.items())
+    machine = "{cores} cores, Linux {kernel} and Python {python}".format(**results["setting"])
     parts = [
-        "Measured on {date} with {cores} cores, Linux {kernel} and Python {python}: ".format(
-            **results["setting"]
-        )
-        + "; ".join(f"{title} {version}" for title, version in versions.items())
-        + ".",
-        table(["Measure", "Target", "Result", ""], "lrrl", verdicts(rows)),
+        f"Measured on {results['setting']['date']} with {machine}: {systems}.",
+        table(["Measure", "Target", "Result", "Verdict"], "lrrl", verdicts(rows)),
     ]
     for row, trials in rows.items():
-        lines = []
-        for name, trial in trials.items():
-            if "missing" in trial:
-                lines.append([TITLES[name], f"Not measured, as {trial['missing']}", "", "", ""])
-            for at, (label, series) in enumerate(trial.get("series", {}).items()):
-                what = f"floor: {ROWS[row].floor}" if label == "floor" else label
-                lines.append([TITLES[name] * (at == 0), what, *cells(series)])
-        parts += [f"### {ROWS[row].title}"]
-        parts += [f"![{ROWS[row].title}]({plot_folder}/{row}.svg)".replace("`", "")] * bool(bars(trials))
-        parts += [table(["System", "What", "Median", "p99", "Samples"], "llrrr", lines)]
+        parts.append(f"### {ROWS[row].title}")
+        if bars(row, trials):
+            parts.append(f"![{plain(ROWS[row].title)}]({plot_folder}/{row}.svg)")
+        parts.append(table(["System", "What", "Median", "p99", "Samples"], "llrrr", row_lines(row, trials)))
     return "\n\n".join(parts)
 
 
-def bars(trials):
-    """Each contender's first series that has samples, and the first floor. None unless there are two."""
-    found, floor = [], []
+def row_lines(row, trials):
     for name, trial in trials.items():
-        measured = {label: series for label, series in trial.get("series", {}).items() if series["samples"]}
-        if "floor" in measured:
-            floor = floor or [("Floor", measured.pop("floor"), FLOOR)]
-        for label, series in list(measured.items())[:1]:
-            found.append((f"{TITLES[name]}: {label}", series, OURS if name == "tycoon" else PEER))
-    return found + floor if len(found + floor) > 1 else []
+        if "missing" in trial:
+            yield TITLES[name], f"not measured, as {trial['missing']}", "", "", ""
+        for at, (label, series) in enumerate(trial.get("series", {}).items()):
+            what = f"floor: {ROWS[row].floor}" if label == "floor" else label
+            yield TITLES[name] * (at == 0), what, *cells(series)
+
+
+def bars(row, trials):
+    """Each contender's first series, or all of them if it is alone, and the first floor. None or several."""
+    found, floors = [], []
+    for name, trial in trials.items():
+        named = dict(trial.get("series", {}))
+        if "floor" in named:
+            floors.append((plain(ROWS[row].floor), named.pop("floor"), FLOOR))
+        for label in list(named)[: None if len(ROWS[row].contenders) == 1 and floors else 1]:
+            found.append((f"{TITLES[name]}, {label}", named[label], OURS if name == "tycoon" else PEER))
+    shown = found + floors[:1]
+    return shown if len(shown) > 1 else []
 
 
 def plot(row, trials):
-    if not (shown := bars(trials)[::-1]):
+    if not (shown := bars(row, trials)[::-1]):
         return None
-    unit = shown[0][1]["unit"]
+    better = "more" if shown[0][1]["unit"] == "/s" else "less"
     chart = pygal.HorizontalBar(
         style=Style(background="white", plot_background="white", font_family="sans-serif", opacity="1"),
-        title=f"{ROWS[row].title} ({'more' if unit == '/s' else 'less'} is better)".replace("`", ""),
-        x_labels=[f"{label}, {cells(series)[0]}" for label, series, _ in shown],
+        title=f"{plain(ROWS[row].title)} ({better} is better)",
+        x_labels=[f"{label}: {cells(series)[0]}" for label, series, _ in shown],
         width=760,
         height=90 + 30 * len(shown),
         show_legend=False,
         truncate_label=-1,
-        value_formatter="{:,g}".format,
+        value_formatter="{:,.10g}".format,
         max_scale=6,
         js=[],
     )
-    chart.add("", [{"value": statistics.median(each["samples"]), "color": color} for _, each, color in shown])
+    lengths = (statistics.median(series["samples"] or [0]) for _, series, _ in shown)
+    chart.add("", [{"value": length, "color": bar[2]} for length, bar in zip(lengths, shown, strict=True)])
     # The script holds only settings for tooltips, which need code from another site.
     return re.sub("<script.*?</script>|<!--.*?-->", "", chart.render(is_unicode=True), flags=re.DOTALL)

@@ -1,6 +1,5 @@
 """What each row measures, as named series of samples. A contender's first series is the one that counts."""
 
-import math
 import multiprocessing
 import operator
 import os
@@ -15,34 +14,35 @@ from typing import NamedTuple
 
 from . import probes
 from .contenders import CORES, TITLES, Missing
-from .probes import Hogs, Stamps, race, series, timed
+from .probes import Hogs, Stamps, race, scaled, series, timed
 
 WAIT_S = 2
 """A job that has not started by then is taken to wait, and must start once the cores are free."""
+LOADS = ("one job", "a job on every core")
 LARGE_BYTES = 20 << 20
 COUNTER = """
-import os, sys, time
-def spin(seconds):
+import binascii, time
+def spin(seconds, data=bytes(16384)):
     began, used, turns = time.perf_counter(), time.process_time(), 0
     while (passed := time.perf_counter() - began) < seconds:
-        turns += sum(range(2000)) > 0
+        binascii.crc_hqx(data, 0)
+        turns += 1
     return turns / passed, (time.process_time() - used) / passed
-spin(0.05)
-os.write(1, b"%f %f " % spin(float(sys.argv[1])))
+spin(0.04)
+print(*spin(0.25))
+"""
+"""Its work and CPU time in a second, over one tick of the agent.
+
+Each step of this checksum waits for the last, so it hardly feels what else runs on the same physical core.
 """
 
 
-def scaled(count, size):
-    return math.ceil(count * size)
-
-
-def race_starts(contender, rounds, ways):
+def race_starts(contender, rounds, starters):
     stamps = Stamps()
-    first, *others = ((name, partial(stamps.time_start, start)) for name, start in ways.items())
-    for _, runner in (first, *others):
-        runner()  # The first may open a connection or start a worker.
-    always = dict([first], floor=partial(stamps.time_start, probes.spawn))
-    return race(rounds, always, dict(others), contender.gap_s)
+    ways = {name: partial(stamps.time_start, start) for name, start in starters.items()}
+    for way in ways.values():
+        way()  # The first may open a connection or start a worker.
+    return probes.race_ways(rounds, ways, partial(stamps.time_start, probes.spawn), contender.gap_s)
 
 
 def start(contender, size, sleepers):
@@ -118,7 +118,7 @@ def throughput(name, _contender, size, _):
     from .. import throughput
 
     try:
-        rates = getattr(throughput, name)(2 * size)
+        rates = getattr(throughput, name)(scaled(2, size))
     except FileNotFoundError as error:
         raise Missing(str(error)) from None
     floor = rates.pop("floor")
@@ -148,22 +148,22 @@ def idle(contender, size, _):
 
 def speed(contender, size, _):
     """Pairs of runs in random order, since the machine's own speed drifts by more than is looked for."""
-    argv, found = [sys.executable, "-S", "-c", COUNTER, "0.5"], {}
+    argv, found = [sys.executable, "-S", "-c", COUNTER], {}
 
     def bare(count):
         processes = [subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) for _ in range(count)]
         return [process.communicate()[0] for process in processes]
 
-    for name, count in {"one job": 1, "a job on every core": CORES}.items():
+    for name, count in zip(LOADS, (1, CORES), strict=True):
         work, cpu = [], []
-        for _ in range(scaled(16, size)):
+        for _ in range(scaled(30, size)):
             totals = {}
             for run in random.sample([bare, jobs := partial(contender.outputs, argv)], 2):
                 figures = [float(word) for output in run(count) for word in output.split()]
                 totals[run] = sum(figures[::2]), sum(figures[1::2])
             work.append(100 * totals[jobs][0] / totals[bare][0])
             cpu.append(100 * totals[jobs][1] / totals[bare][1])
-        found |= {name: series("% of bare", work), f"{name}: CPU time": series("% of bare", cpu)}
+        found[f"work, {name}"], found[f"CPU time, {name}"] = series("%", work), series("%", cpu)
     return found
 
 
@@ -190,5 +190,5 @@ ROWS = {
     ),
     "commands": Row("Whole commands", commands, ("tycoon", "slurm", "ray"), "`python -c pass`"),
     "idle": Row("An idle cluster of one host", idle, ("tycoon", "dask", "slurm", "ray", "hyperqueue"), ""),
-    "speed": Row("A CPU-bound job's speed", speed, floor=""),
+    "speed": Row("A CPU-bound job, as a part of the same run bare", speed, floor=""),
 }

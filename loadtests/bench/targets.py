@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .rows import LOADS
+
 TASK_RUNNERS = ("ray", "dask", "hyperqueue")
 AT_LEAST, AT_MOST, UNDER = "at least", "at most", "under"
 HOLDS = {AT_LEAST: operator.ge, AT_MOST: operator.le, UNDER: operator.lt}
@@ -45,7 +47,7 @@ class Target(NamedTuple):
     def figure(self, rows):
         try:
             return self.work_out(Figures(rows[self.row]))
-        except KeyError:
+        except (KeyError, statistics.StatisticsError):
             return None
 
     def is_met(self, figure):
@@ -87,6 +89,9 @@ TARGETS = [
     Target("idle", "Idle memory: against Dask", UNDER, 1, lambda of: of() / of("dask")),
     Target("idle", "Idle CPU, of one core", UNDER, 0.5, ours("CPU"), "%"),
     Target("idle", "Memory for each running job", UNDER, 2, ours("memory for each job"), " MiB"),
-    Target("speed", "One job's speed: against bare", AT_LEAST, 99, ours("one job"), "%"),
-    Target("speed", "With a job on every core", AT_LEAST, 99, ours("a job on every core"), "%"),
+    *(
+        Target("speed", f"CPU-bound: {what} against bare, {load}", AT_LEAST, 99, ours(f"{what}, {load}"), "%")
+        for load in LOADS
+        for what in ("work", "CPU time")
+    ),
 ]

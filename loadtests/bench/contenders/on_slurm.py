@@ -110,9 +110,9 @@ class Slurm(Contender):
 
         preempt = partial(time_stop, partial(self.start, ["sleep", "0.1"], "upper"))
         suspend = partial(probes.spawn, [shutil.which("scontrol"), "suspend", job_id])
-        by_hand = {"scontrol suspend": partial(time_stop, suspend, ["scontrol", "resume", job_id])}
-        found = probes.race(max(1, round(7 * size)), {"an urgent srun": preempt, "floor": floor})
-        return found | probes.race(max(1, round(3 * size)), by_hand)
+        by_hand = partial(time_stop, suspend, ["scontrol", "resume", job_id])
+        ways = {"an urgent srun": preempt, "scontrol suspend": by_hand}
+        return probes.race_ways(probes.scaled(self.busy_rounds, size), ways, floor)
 
     def commands(self):
         return {"srun": [*self._srun, "true"], "squeue": ["squeue"]}

@@ -109,16 +109,16 @@ class Tycoon(Contender):
             return elapsed_s
 
         path = f"/v1/jobs/{job.id}/bid"
-        others = {
+        ways = {
+            "library": partial(rebid, job.set_bid),
             "library, until it returns": lambda: probes.timed(job.set_bid, next(rates)),
             "async library": partial(rebid, lambda rate: self._awaited("set_bid", job.id, rate)),
             "REST at the broker": partial(rebid, lambda rate: broker("PUT", path, {"bid": rate})),
             "REST at the host": partial(rebid, lambda rate: host("PUT", path, {"bid": rate})),
-            "floor": floor,
         }
-        for runner in others.values():
-            runner()
-        return probes.race(max(5, round(300 * size)), {"library": partial(rebid, job.set_bid)}, others)
+        for way in ways.values():
+            way()
+        return probes.race_ways(probes.scaled(200, size), ways, floor)
 
     def commands(self):
         job_id = str(self.market.submit(["sleep", "3600"]).id)
