@@ -17,14 +17,15 @@ decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 class Auditor:
-    def __init__(self, start: Checkpoint | None = None) -> None:
-        """Replay the entries that follow `start`, or else all."""
-        start = start or Checkpoint()
-        self._books = Counter({book: int(micros) for book, micros in start.books.items()})
-        self._vouchers = Counter(start.vouchers)
-        self._terms = dict(start.terms)
-        self._charter, self._at = start.charter, start.at
-        self._entries, self._digest = start.entry, start.digest
+    def __init__(self, start: Checkpoint | None = None, known: Checkpoint | None = None) -> None:
+        """Audit the entries that follow `start`, or else all. Those up to `known` need no replay."""
+        self._start = start or Checkpoint()
+        known = known or self._start
+        self._books = Counter({book: int(micros) for book, micros in known.books.items()})
+        self._vouchers = Counter(known.vouchers)
+        self._terms = dict(known.terms)
+        self._charter, self._at = known.charter, known.at
+        self._entries, self._digest = known.entry, known.digest
         self._problems: list[str] = []
 
     def replay(self, data: bytes) -> None:
@@ -103,9 +104,9 @@ class Auditor:
             held=to_credits(sum(self._books[held_book(name)] for name in people)),
             treasury=to_credits(self._books[TREASURY]),
             problems=self._problems,
-            replayed=self._entries - stored.checkpoint.entry,
-            checkpoint=stored.checkpoint.entry,
-            checkpoint_at=stored.checkpoint.at,
+            replayed=self._entries - self._start.entry,
+            checkpoint=self._start.entry,
+            checkpoint_at=self._start.at,
         )
 
     def _fault(self, problem: str) -> None:

@@ -126,7 +126,7 @@ class Pruner:
         known = self._audited
         if not (start.entry < known.entry <= start.entry + count and await self._leads_to(start, known)):
             known = start
-        auditor = Auditor(known)
+        auditor = Auditor(start, known)
         async for page in read_entries(self._store, count, known.entry - start.entry):
             for entry in page:
                 auditor.replay(entry)
