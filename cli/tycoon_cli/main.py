@@ -74,16 +74,15 @@ _GROUPS = {
     },
 }
 _COMMANDS = {name: entry for group in _GROUPS.values() for name, entry in group.items()}
+_ANY_WIDTH = partial(argparse.HelpFormatter, width=80)
+"""argparse tries each argument on a formatter, which without a width would import `shutil` to find one."""
 
 
 class _Parser(argparse.ArgumentParser):
     """Takes `--as` at every level, and no abbreviations, which a new option would break."""
 
     def __init__(self, **options: Any) -> None:
-        # Each argument is tried on a formatter, which without a width would import `shutil` to find one.
-        super().__init__(
-            allow_abbrev=False, formatter_class=partial(argparse.HelpFormatter, width=80), **options
-        )
+        super().__init__(allow_abbrev=False, formatter_class=_ANY_WIDTH, **options)
         # Otherwise `-1e3` and `-5G` pass for unknown options, and never reach the check that explains them.
         self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
         self.add_argument(
@@ -93,7 +92,8 @@ class _Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
         from tycoon_cli.examples import EXAMPLES
 
-        self.formatter_class = argparse.HelpFormatter
+        if self.formatter_class is _ANY_WIDTH:
+            self.formatter_class = argparse.HelpFormatter
         examples = EXAMPLES.get(self.prog.removeprefix("tycoon "), [])
         title = f"\nexample{'s' * (len(examples) > 1)}:\n" * bool(examples)
         return super().format_help() + title + "".join(f"  tycoon {line}\n" for line in examples)

@@ -150,9 +150,8 @@ class AsyncClient(_BaseClient):
     """`Client` for asyncio: the same methods, awaited."""
 
     def __init__(self, *, home: str | os.PathLike[str] | None = None, account: str | None = None) -> None:
-        from tycoon.async_transport import (
-            AsyncTransport,
-        )  # aiohttp takes longer to import than a command runs.
+        # aiohttp takes longer to import than a command runs.
+        from tycoon.async_transport import AsyncTransport
 
         super().__init__(home, account)
         self._transport = AsyncTransport(self._operations.own_ports())

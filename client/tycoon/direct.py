@@ -77,9 +77,8 @@ class DirectLine:
             audience = tokens.host_principal(name)
             self._session.urls[audience] = url
             with contextlib.suppress(Unavailable, Unauthenticated):
-                with contextlib.suppress(
-                    NotFound, Conflict
-                ):  # An attempt that has ended may have a successor.
+                # An attempt that has ended may have a successor.
+                with contextlib.suppress(NotFound, Conflict):
                     info = yield from self._session.call(
                         audience, routes.BID, request, timeout_s=_TIMEOUT_S, id=job_id
                     )

@@ -8,6 +8,7 @@ from typing import Unpack
 from tycoon import amounts, submission
 from tycoon.account_operations import AccountOperations
 from tycoon.direct import DirectLine
+from tycoon.retries import OUTAGE_S
 from tycoon.session import Pause, Steps
 from tycoon_core import loopback, routes
 from tycoon_core.messages.advice import QuoteLine, SchedulerCounts
@@ -15,7 +16,6 @@ from tycoon_core.messages.hosts import HostChange, HostInfo, PricePoint, PricesQ
 from tycoon_core.tokens import BROKER
 
 _DRAIN_POLL_S = 0.25
-_OUTAGE_S = 600
 
 
 class HostOperations(AccountOperations):
@@ -76,5 +76,5 @@ class HostOperations(AccountOperations):
         info = yield from self.change_host(name, draining=True)
         while wait and info.jobs and info.draining:
             yield Pause(_DRAIN_POLL_S)
-            info = yield from self.session.call(BROKER, routes.HOST, patience_s=_OUTAGE_S, name=name)
+            info = yield from self.session.call(BROKER, routes.HOST, patience_s=OUTAGE_S, name=name)
         return info

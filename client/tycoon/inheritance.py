@@ -1,6 +1,6 @@
 """What a job takes over from the process that submits it: variables, working folder and umask."""
 
-import _thread
+import _thread  # `threading` takes a hundredth of a command's time to import.
 import functools
 import os
 from collections.abc import Mapping

@@ -9,6 +9,7 @@ import msgspec
 
 from tycoon import amounts, submission
 from tycoon.account_operations import checked_key
+from tycoon.retries import OUTAGE_S
 from tycoon.session import Pause, Steps
 from tycoon.team_operations import TeamOperations
 from tycoon_core import routes
@@ -41,8 +42,6 @@ if TYPE_CHECKING:
 _LONG_POLL_S = 30
 _WATCH_S = 0.25
 _GATHER_S = 0.1
-_OUTAGE_S = 600
-"""How long a wait that is under way outlasts a broker that is down."""
 _CANCEL_WAIT_S = 15
 _BID_TIMEOUT_S = 4
 
@@ -137,13 +136,13 @@ class Operations(TeamOperations):
             request = BidRequest(bid=round(min(wish, critical if max_bid is None else max_bid), 6))
             try:
                 if request.bid != outlook.job.bid or outlook.job.urgency or outlook.job.goal:
-                    yield from self.session.call(BROKER, routes.BID, request, patience_s=_OUTAGE_S, id=job_id)
+                    yield from self.session.call(BROKER, routes.BID, request, patience_s=OUTAGE_S, id=job_id)
             except Conflict:  # It has just ended.
                 pass
             yield from self.session.call(
-                BROKER, routes.JOB, JobQuery(every_s), patience_s=_OUTAGE_S, id=job_id
+                BROKER, routes.JOB, JobQuery(every_s), patience_s=OUTAGE_S, id=job_id
             )
-            outlook = yield from self.session.call(BROKER, routes.OUTLOOK, patience_s=_OUTAGE_S, id=job_id)
+            outlook = yield from self.session.call(BROKER, routes.OUTLOOK, patience_s=OUTAGE_S, id=job_id)
         return outlook.job
 
     def wait(
@@ -173,7 +172,7 @@ class Operations(TeamOperations):
                 raise TimeoutError(f"Job {job_id} is still {info.state}.")
             query = JobQuery(min(left_s, _WATCH_S if watch else _LONG_POLL_S), until)
             info = yield from self._noting_hosts(
-                self.session.call(BROKER, routes.JOB, query, patience_s=min(left_s, _OUTAGE_S), id=job_id)
+                self.session.call(BROKER, routes.JOB, query, patience_s=min(left_s, OUTAGE_S), id=job_id)
             )
 
     def cancel(self, job_id: int, *, wait: bool = True) -> Steps[JobInfo]:
@@ -189,7 +188,7 @@ class Operations(TeamOperations):
 
     def send_input(self, job_id: int, piece: Input) -> Steps[Intake]:
         """One piece of a job's standard input. `Job.stdin` does the counting and the waiting."""
-        patience_s = _OUTAGE_S if piece.wait_s else 0
+        patience_s = OUTAGE_S if piece.wait_s else 0
         return self.session.call(BROKER, routes.INPUT, piece, patience_s=patience_s, id=job_id)
 
     def output_page(
@@ -204,7 +203,7 @@ class Operations(TeamOperations):
                     f"The output of {tasks} is on a host that is away.", hint, code="output_missing"
                 )
             return None
-        patience_s = _OUTAGE_S if after and first.follow else 0
+        patience_s = OUTAGE_S if after and first.follow else 0
         page = yield from self.session.call(BROKER, routes.OUTPUT, query, patience_s=patience_s, id=job_id)
         page.missing = (after.missing if after else []) + page.missing
         return page
@@ -220,7 +219,7 @@ class Operations(TeamOperations):
         if not after.more:
             yield Pause(_GATHER_S)
         query = msgspec.structs.replace(first, cursor=after.cursor, wait_s=_LONG_POLL_S * follow)
-        return (yield from self.session.call(BROKER, routes.CHANGES, query, patience_s=_OUTAGE_S * follow))
+        return (yield from self.session.call(BROKER, routes.CHANGES, query, patience_s=OUTAGE_S * follow))
 
     def logs(
         self,

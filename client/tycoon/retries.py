@@ -10,6 +10,8 @@ import msgspec
 from tycoon_core import heads
 from tycoon_core.errors import TooMany, TycoonError, Unauthenticated, Unavailable
 
+OUTAGE_S = 600
+"""The patience of a wait that is under way, with a broker that is down."""
 _RECOVERY_S = 5
 """How long a call that may have arrived is repeated in any case, to learn its outcome."""
 _PASSING_S = 15

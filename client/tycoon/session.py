@@ -120,14 +120,10 @@ class Session:
         """Make one call, repeating it through an outage of up to `patience_s`.
 
         A call that may have arrived is repeated for a few seconds in any case, to learn its outcome.
-        That is safe: every route is idempotent, by nature or by key.
+        That is safe: every route is idempotent, by nature or by key. While another head may lead, one that
+        says nothing is not waited for for long.
         """
-        target, headers, body = route.path, {"Accept": MSGPACK}, None
-        for name, value in path.items():
-            text = str(value)
-            target = target.replace(
-                f"{{{name}}}", text if text.isascii() and text.isalnum() else quote(text, safe="")
-            )
+        target, headers, body = _target(route.path, path), {"Accept": MSGPACK}, None
         if message is not None and route.method == "GET":
             target += "?" + urlencode(msgspec.to_builtins(message))
         elif message is not None:
@@ -193,6 +189,13 @@ class Session:
             return False
         self.clock_skew_s = told - time.time()
         return True
+
+
+def _target(template: str, path: Mapping[str, object]) -> str:
+    for name, value in path.items():
+        text = str(value)
+        template = template.replace(f"{{{name}}}", text if isinstance(value, int) else quote(text, safe=""))
+    return template
 
 
 def _decoded(audience: str, url: str, body: bytes, route: Route[T]) -> T:

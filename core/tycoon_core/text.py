@@ -35,4 +35,6 @@ def has_nul(texts: Sequence[OsText]) -> bool:
 def printable(text: OsText) -> str:
     """Spell out control characters, so that the text can neither move the cursor nor forge a line."""
     decoded = text if isinstance(text, str) else text.raw.decode(errors="backslashreplace")
+    if decoded.isprintable():
+        return decoded
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in decoded)

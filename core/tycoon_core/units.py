@@ -4,6 +4,7 @@ import re
 
 from tycoon_core.errors import InvalidInput
 
+# Compiled on first use, which most commands never make.
 _NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _SIZE = rf"({_NUMBER})\s*(?:([kmgt])(?:i?b?)|b)"
 _DURATION_PART = rf"({_NUMBER})\s*([a-z]+)\s*"

@@ -45,13 +45,8 @@ def _try_drivers() -> Verdict:
     group = f"tycoon-probe-{secrets.token_hex(6)}"
     driver, passed_over = open_driver("auto", group, [], 1)
     driver.close()
-    for controller in (
-        None,
-        "cpu",
-        "cpuacct",
-        "memory",
-        "pids",
-    ):  # A driver that failed halfway may have made a group.
+    # A driver that failed halfway may have made a group.
+    for controller in (None, "cpu", "cpuacct", "memory", "pids"):
         with contextlib.suppress(Unsupported, OSError):
             (own_group(controller) / group).rmdir()
     return Verdict(driver.name, passed_over)

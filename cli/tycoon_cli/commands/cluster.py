@@ -2,13 +2,13 @@
 
 import argparse
 import contextlib
-import os
 
 from tycoon.home import Home
 from tycoon_cli import display
 from tycoon_cli.cluster import (
     lifecycle,
     network,
+    options,
     processes,
     readiness,
     redis_server,
@@ -16,142 +16,15 @@ from tycoon_cli.cluster import (
     shutdown,
     systemd,
 )
-from tycoon_cli.cluster.wishes import Wishes
 from tycoon_core import heads
-from tycoon_core.bounds import Bounds
-from tycoon_core.errors import InvalidInput, TycoonError, Unavailable
+from tycoon_core.errors import TycoonError, Unavailable
 from tycoon_core.messages.hosts import HostInfo
-from tycoon_core.units import format_cores, format_size, parse_duration, parse_size
+from tycoon_core.units import format_cores
 
-_LEAST_MEMORY_BYTES = 64 << 20
 _ROLE_S = 3
-_LEAST_LOG_BYTES = 1 << 20
-_PROCESS_CAPS = range(8, (1 << 22) + 1)
-_DRIVERS = ("auto", "cgroup-v2", "cgroup-v1", "duty-cycle")
-
-
-def _listen_address(text: str) -> str:
-    return text if text == network.EVERYWHERE else network.parse_address(text, "--listen")
-
-
-def _advertised(text: str) -> str:
-    return text and network.parse_address(text, "--advertise")
-
-
-def _host_timeout(text: str) -> float:
-    if text == "default":
-        return 0
-    if not (seconds := parse_duration(text)):
-        raise InvalidInput("The host timeout must be more than 0s.", "Write it like 10m, or `default`.")
-    return seconds
-
-
-def _memory_to_sell(text: str) -> int:
-    if text == "all":
-        return 0
-    if (size := parse_size(text)) < _LEAST_MEMORY_BYTES:
-        raise InvalidInput(f"A host sells at least {format_size(_LEAST_MEMORY_BYTES)} of memory.")
-    return size
-
-
-def _time_to_keep(text: str) -> float:
-    if text == "forever":
-        return 0
-    if not (seconds := parse_duration(text)):
-        raise InvalidInput("Records must be kept for more than 0s.", "Write it like 90d, or `forever`.")
-    return seconds
-
-
-def _log_cap(text: str) -> int:
-    if text == "none":
-        return 0
-    if (size := parse_size(text)) < _LEAST_LOG_BYTES:
-        raise InvalidInput(f"A log may grow to at least {format_size(_LEAST_LOG_BYTES)}.", "Or write `none`.")
-    return size
-
-
-def _process_cap(text: str) -> int:
-    if text == "none":
-        return 0
-    if not (text.isascii() and text.isdigit() and len(text) < 8 and int(text) in _PROCESS_CAPS):
-        least, most = _PROCESS_CAPS[0], _PROCESS_CAPS[-1]
-        raise InvalidInput(f"--max-processes takes a number from {least} to {most}, or `none`, not {text!r}.")
-    return int(text)
-
-
-def _cards_to_sell(text: str) -> str:
-    return "" if text == "none" else text
-
-
-def add_listen_options(parser: argparse.ArgumentParser, listen_default: str) -> None:
-    add = parser.add_argument
-    add(
-        "--listen",
-        nargs="?",
-        const=network.EVERYWHERE,
-        type=_listen_address,
-        metavar="ADDRESS",
-        help=f"take TLS on this address, or with none on all ({listen_default})",
-    )
-    add("--advertise", type=_advertised, metavar="NAME", help="what others connect to; '' works it out again")
-
-
-def add_host_options(parser: argparse.ArgumentParser, listen_default: str) -> None:
-    add_listen_options(parser, listen_default)
-    add = parser.add_argument
-    add("--cpus", type=int, metavar="N", help="cores to sell (default: all)")
-    add("--mem", type=_memory_to_sell, metavar="SIZE", help="memory to sell, or `all` (the default)")
-    add(
-        "--gpus",
-        type=_cards_to_sell,
-        metavar="CARDS",
-        help="indices or UUIDs to sell, `all` or `none` (at first: CUDA_VISIBLE_DEVICES)",
-    )
-    add("--label", action="append", metavar="K=V", help="describe this host; may be repeated")
-    add("--driver", choices=_DRIVERS, help="how shares are enforced (default: the best here)")
-    add("--dedicated", metavar="NAME", help="take only jobs that tolerate NAME; needs --allow")
-    add("--allow", metavar="A,B", help="the accounts that may tolerate it, or '*' for any")
-    add(
-        "--keep-records",
-        dest="keep_records_s",
-        type=_time_to_keep,
-        metavar="DURATION",
-        help="keep finished jobs and their logs this long, or `forever` (default: 90d)",
-    )
-    add(
-        "--max-log",
-        dest="max_log_bytes",
-        type=_log_cap,
-        metavar="SIZE",
-        help="the most output that is kept of one attempt, or `none` (default: 4G)",
-    )
-    add(
-        "--max-processes",
-        type=_process_cap,
-        metavar="N",
-        help="the most processes and threads in one attempt, or `none` (default: 8192)",
-    )
-
-
-def host_wishes(args: argparse.Namespace) -> Wishes:
-    return Wishes(
-        port=args.port,
-        cpus=args.cpus,
-        mem_bytes=args.mem,
-        gpus=args.gpus,
-        visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
-        labels=args.label and dict(label.partition("=")[::2] for label in args.label),
-        driver=args.driver,
-        listen=args.listen,
-        advertise=args.advertise,
-        dedicated=args.dedicated,
-        allowed=None if args.allow is None else args.allow.replace(",", " ").split(),
-        limits={
-            name: value
-            for name in Bounds.__struct_fields__
-            if (value := getattr(args, name, None)) is not None
-        },
-    )
+add_listen_options = options.add_listen_options
+add_host_options = options.add_host_options
+host_wishes = options.host_wishes
 
 
 def describe(host: HostInfo) -> str:
@@ -162,28 +35,17 @@ def describe(host: HostInfo) -> str:
 def up_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--port", type=int, metavar="P", help="the broker's; P+1 and P+2 too; 0 picks free ones")
-    add_host_options(parser, "default: only loopback")
+    options.add_host_options(parser, "default: only loopback")
     add("--no-listen", dest="listen", action="store_const", const="", help="go back to loopback alone")
     add("--no-dedicated", dest="dedicated", action="store_const", const="", help="take anyone's jobs again")
-    add("--redis", metavar="URL", help="use this server instead of starting one")
-    add(
-        "--host-timeout",
-        type=_host_timeout,
-        metavar="DURATION",
-        help="give up the jobs of a host that has been silent this long; or `default`",
-    )
-    add(
-        "--keep-journal",
-        dest="keep_journal_s",
-        type=_time_to_keep,
-        metavar="DURATION",
-        help="keep statements and (up to 2 million) journal entries this long, or `forever` (default: 400d)",
-    )
+    options.add_head_options(parser)
 
 
 def up(args: argparse.Namespace) -> None:
     home = Home()
-    wishes = host_wishes(args)._replace(redis_url=args.redis or None, host_timeout_s=args.host_timeout)
+    wishes = options.host_wishes(args)._replace(
+        redis_url=args.redis or None, host_timeout_s=args.host_timeout
+    )
     local = lifecycle.up(home, wishes)
     if local.standby:
         announce_standby(home, local)
