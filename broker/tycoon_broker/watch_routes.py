@@ -71,7 +71,7 @@ class WatchRoutes:
                 lines = (
                     b"event: %b\ndata: %b\n\n" % (each.kind.encode(), _encode(each)) for each in page.events
                 )
-                yield b"".join(lines) + b"id: %b\n\n" % page.cursor.encode()
+                yield b"".join(lines) + b"more: true\n" * page.more + b"id: %b\n\n" % page.cursor.encode()
                 if not (page.more or query.follow):
                     return
                 await asyncio.sleep(0 if page.more else _GATHER_S)

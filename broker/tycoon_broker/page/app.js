@@ -69,10 +69,16 @@ async function readFinished() {
 function onEvent(event) {
   apply(event);
   if (event.kind === "reset") {
-    say("live", "Live");
+    say("loading", "Loading");
     readFinished().catch(() => {}); // The page is of use without them.
   }
   drawSoon();
+}
+
+function onCurrent() {
+  if (document.body.dataset.connection !== "loading") return;
+  draw();
+  say("live", "Live");
 }
 
 async function watch() {
@@ -80,7 +86,7 @@ async function watch() {
     if (document.hidden) continue;
     try {
       await readOverview();
-      await follow(onEvent, (stream = new AbortController()));
+      await follow(onEvent, onCurrent, (stream = new AbortController()));
     } catch (error) {
       if (error.status === 401) {
         noteSilence();

@@ -41,10 +41,13 @@ export async function put(path, body) {
   return (await request(path, options)).json();
 }
 
-/** Passes on each event until the stream breaks or `stop` is aborted. EventSource cannot send a header. */
-export async function follow(onEvent, stop) {
+/**
+ * Passes on each event, and says whenever no more are queued, until the stream breaks or `stop` is aborted.
+ * EventSource cannot send a header.
+ */
+export async function follow(onEvent, onCurrent, stop) {
   const giveUp = () => setTimeout(() => stop.abort(), SILENCE_MS);
-  let [timer, rest] = [giveUp(), ""];
+  let [timer, rest, before] = [giveUp(), "", ""];
   try {
     const reply = await request("events?follow=true", { signal: stop.signal });
     const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -53,7 +56,10 @@ export async function follow(onEvent, stop) {
       timer = giveUp();
       const lines = (rest + part.value).split("\n");
       rest = lines.pop();
-      for (const line of lines.filter((each) => each.startsWith("data: "))) {
+      for (const line of lines) {
+        if (line.startsWith("id: ") && before !== "more: true") onCurrent();
+        before = line;
+        if (!line.startsWith("data: ")) continue;
         const event = JSON.parse(line.slice("data: ".length));
         if (!event.kind) throw new Refusal(event);
         onEvent(event);
