@@ -1,6 +1,11 @@
 """What each urgency would buy a job now, what that would cost, and when the job would finish."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import msgspec
 
 from tycoon_broker import outlooks, pacing, portions
 from tycoon_broker.books import HostBook
@@ -8,7 +13,7 @@ from tycoon_broker.dispatcher import Dispatcher, make_plan
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.line import Ask
 from tycoon_broker.paces import appetite
-from tycoon_broker.prospects import least_bid, prospect
+from tycoon_broker.prospects import Prospect, least_bid, prospect
 from tycoon_broker.quotas import Request
 from tycoon_broker.rents import Application
 from tycoon_broker.rooms import room_at
@@ -18,9 +23,10 @@ from tycoon_core import market
 from tycoon_core.errors import Unavailable
 from tycoon_core.messages import link
 from tycoon_core.messages.advice import QuoteLine
-from tycoon_core.messages.specs import Needs
+from tycoon_core.messages.specs import Needs, Wants
 from tycoon_core.money import HOUR_S, to_credits, to_micros
 from tycoon_core.ranges import parse_array
+from tycoon_core.selectors import parse_spread
 
 
 def quote(life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> list[QuoteLine]:
@@ -33,7 +39,9 @@ def quote(life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> 
 class _Quoter:
     def __init__(self, life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> None:
         self._life, self._owner, self._needs = life, owner, needs
-        self._plan = plan = make_plan(needs)
+        spread = needs.spread if isinstance(needs, Wants) else ""
+        self._plan = plan = msgspec.structs.replace(make_plan(needs), spread=spread)
+        self._spread = parse_spread(spread) if spread else None
         team, shape, longest_s = dispatcher.check(owner, needs, plan)
         self._shape, start = shape, NOTHING.plus(life.quotas.tallies.task(shape), plan.nodes)
         self._limit_s = needs.time_s or longest_s
@@ -45,6 +53,9 @@ class _Quoter:
             raise Unavailable("No host that could run this job is up.", "See `tycoon hosts`.", code="no_host")
         self._tasks = 1 if plan.array is None else len(parse_array(plan.array))
         self._width = plan.width(self._tasks, needs.cpus, life.queue.matcher.matches(shape).total_cores)
+        if self._spread and plan.nodes == 1:
+            values = {book.labels[self._spread.key] for book in self._books}
+            self._width = min(self._width, len(values) * self._spread.most)
 
     def line(self, bid: link.Bid) -> QuoteLine:
         needs, shape, nodes = self._needs, self._shape, self._plan.nodes
@@ -65,11 +76,9 @@ class _Quoter:
         limit = quotas.binding(request, {})
         barred = (refusal and not ask.guarantors) or limit
         admitting = [] if barred else self._admitting(ask)
-        starts = len(admitting) >= nodes
-        best = sorted(
-            prospect(book, each, shape, needs.prefer) for book in (admitting if starts else self._books)
-        )
-        best = best[:nodes]
+        starts = len(best := self._best(admitting, each)) == nodes
+        if not starts:
+            best = self._best(self._books, each)
         # A gang goes at the pace of its slowest rank.
         cores, card_share = min(fit.cores for fit in best), min(fit.card_share for fit in best)
         paying = sum(min(each, fit.price_micros * cores + fit.card_price_micros * card_share) for fit in best)
@@ -97,6 +106,19 @@ class _Quoter:
             gpus=round(card_share * shape.gpus * nodes, 4),
             limit=limit.detail if limit else None,
         )
+
+    def _best(self, books: list[HostBook], bid_micros: float) -> list[Prospect]:
+        """One for each rank, or as many as there are."""
+        ranked = sorted(prospect(book, bid_micros, self._shape, self._needs.prefer) for book in books)
+        return list(islice(self._within_spread(ranked), self._plan.nodes))
+
+    def _within_spread(self, ranked: Iterable[Prospect]) -> Iterator[Prospect]:
+        taken, spread = Counter[str](), self._spread
+        for fit in ranked:
+            value = self._life.books.hosts[fit.host].labels[spread.key] if spread else fit.host
+            taken[value] += 1
+            if taken[value] <= (spread.most if spread else 1):
+                yield fit
 
     def _admitting(self, ask: Ask) -> list[HostBook]:
         shape, bid_micros = self._shape, ask.weight_micros
