@@ -202,10 +202,21 @@ def test_reading_command_has_both_forms(cluster, line):
     json.loads(cluster.cli(*line.split(), "--json").stdout)
 
 
+def test_file_of_transfers_is_made_whole_or_not_at_all(cluster):
+    sender, receiver = (cluster.user(income=0, balance=10) for _ in range(2))
+    words, to = ("--as", sender.account, "transfer", "--batch", "-", "--memo", "grant"), receiver.account
+    refused = cluster.cli(*words, input=f"{to},1\n{to},lots\n".encode(), check=False)
+    assert (refused.returncode, b"line 2" in refused.stderr) == (1, True)
+    done = cluster.cli(*words, input=f'\ufeff{to},1\r\n\r\n{to},2.5,"rent, in part"\r\n'.encode())
+    assert b"3.5 credits in 2 transfers" in done.stdout
+    lines = {(line.credits, line.memo) for line in receiver.statement().lines if line.kind == "transfer"}
+    assert lines == {(1, "grant"), (2.5, "rent, in part")}
+
+
 def test_transfer_with_an_id_applies_once(cluster):
     sender, receiver = cluster.user(income=0, balance=10), cluster.user(income=0, balance=0)
     cluster.cli("--as", sender.account, "transfer", receiver.account, "2.5", "--id", "rent")
-    cluster.cli("transfer", receiver.account, "2.5", "--id", "rent", "--as", sender.account)
+    cluster.cli("transfer", receiver.account, "--id", "rent", "2.5", "--as", sender.account)
     assert (sender.balance().balance, receiver.balance().balance) == (7.5, 2.5)
 
 

@@ -14,8 +14,9 @@ from tycoon_cli import status_line
 from tycoon_core.errors import TycoonError
 from tycoon_core.text import printable
 
-_NUMBER = re.compile(r"[-+]?\d[\d,.]*( ?[A-Za-z%]{1,3}|[\ddhms]*)|-|")
-_RAW_CONTROL = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_NUMBER = r"[-+]?\d[\d,.]*( ?[A-Za-z%]{1,3}|[\ddhms]*)|-|"
+_RAW_CONTROL = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+"""Compiled at first use, since every command imports this and few need both."""
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,7 @@ def print_json_lines(values: Iterable[object]) -> None:
 
 
 def _write_json(data: bytes) -> None:
-    text = _RAW_CONTROL.sub(lambda char: f"\\u{ord(char[0]):04x}", data.decode())
+    text = re.sub(_RAW_CONTROL, lambda char: f"\\u{ord(char[0]):04x}", data.decode())
     sys.stdout.flush()
     sys.stdout.buffer.write(text.encode() + b"\n")
 
@@ -47,7 +48,7 @@ def table_lines(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[s
     """Columns that hold only numbers are aligned to the right."""
     columns = []
     for header, *cells in zip(headers, *rows, strict=True):
-        numeric = all(map(_NUMBER.fullmatch, cells))
+        numeric = all(map(re.compile(_NUMBER).fullmatch, cells))
         texts = [printable(cell) for cell in (header, *cells)]
         width = max(map(_width, texts))
         pads = [" " * (width - _width(text)) for text in texts]

@@ -27,7 +27,7 @@ EXAMPLES = {
     "scheduler": ["scheduler --json"],
     "simulate": ["simulate --jobs 2000 --no-report", "simulate history.swf --hosts 8 --cores 32"],
     "balance": ["balance"],
-    "transfer": ["transfer bob 250 --memo 'for the deadline'"],
+    "transfer": ["transfer bob 250 --memo 'for the deadline'", "transfer --batch grants.csv --id spring"],
     "statement": ["statement --limit 200"],
     "audit": ["audit"],
     "usage": ["usage --by both --period month --csv"],

@@ -7,6 +7,7 @@ import msgspec
 from fuzz.targets import NOW, ROOT, saved, target, typed
 from tycoon import job_file, lines, scripts, submission, team_file
 from tycoon_broker.lines import Lines
+from tycoon_cli import transfer_file
 from tycoon_cli.cluster import network
 from tycoon_core import (
     dependencies,
@@ -40,6 +41,11 @@ def selector(data):
 @target("80:gpu.model=a100,cores>8; 20:rack=r1")
 def preferences(data):
     assert all(1 <= each.weight <= 100 for each in selectors.parse_preferences(typed(data)))
+
+
+@target('ada,2.5\r\nbob,1e3,"rent, in part"\n')
+def transfers(data):
+    transfer_file.read(io.BytesIO(data), "")
 
 
 @target("rack=2")

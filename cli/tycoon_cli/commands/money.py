@@ -2,11 +2,12 @@
 
 import argparse
 import contextlib
+import sys
 
 import msgspec
 
 from tycoon import Client, Unavailable
-from tycoon_cli import arguments, display, exits, status_line
+from tycoon_cli import arguments, display, exits, status_line, transfer_file
 from tycoon_core.messages.accounts import AccountInfo, StatementLine
 from tycoon_core.money import format_credits
 from tycoon_core.text import printable
@@ -55,20 +56,42 @@ def balance(args: argparse.Namespace) -> None:
 
 
 def transfer_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("to", metavar="TO", help="an account")
-    parser.add_argument("credits", type=arguments.number("amount"), metavar="CREDITS", help="how many")
-    parser.add_argument("--memo", default="", metavar="TEXT", help="shown in both statements")
-    parser.add_argument("--id", metavar="KEY", help="a transfer repeated with the same key applies once")
+    parser.usage = "%(prog)s [options] TO CREDITS\n       %(prog)s [options] --batch FILE"
+    add = parser.add_argument
+    # Not nargs="?", with which argparse would refuse an option between the two.
+    add("to", metavar="TO", help="an account").required = False
+    add("credits", type=arguments.number("amount"), metavar="CREDITS", help="how many").required = False
+    add("--batch", metavar="FILE", help="make all or none of its CSV rows TO,CREDITS[,MEMO]; - for stdin")
+    add("--memo", default="", metavar="TEXT", help="shown in both statements")
+    add("--id", metavar="KEY", help="a transfer repeated with the same key applies once")
+    parser.set_defaults(misuse=parser.error)
     display.add_json(parser)
 
 
 def transfer(args: argparse.Namespace) -> None:
+    if args.batch is not None and args.to is None:
+        _transfer_batch(args)
+        return
+    if args.batch is not None or args.credits is None:
+        args.misuse("give either TO and CREDITS, or --batch FILE")
     with Client(account=args.account) as client:
         done = client.transfer(args.to, args.credits, memo=args.memo, idempotency_key=args.id)
     if args.json:
         display.print_json(done)
     else:
         print(f"{done.sender} gave {_exact(done.credits)} credits to {done.to} (journal entry {done.entry}).")
+
+
+def _transfer_batch(args: argparse.Namespace) -> None:
+    with sys.stdin.buffer if args.batch == "-" else open(args.batch, "rb") as file:
+        rows = transfer_file.read(file, args.memo)
+    with Client(account=args.account) as client:
+        done = client.transfer_many(rows, idempotency_key=args.id)
+    if args.json:
+        display.print_json(done)
+    else:
+        count, total = len(done.transfers), _exact(sum(each.credits for each in done.transfers))
+        print(f"{done.sender} gave {total} credits in {count:,} transfer{'s' * (count > 1)}.")
 
 
 def _exact(credits: float) -> str:
