@@ -1,0 +1,1 @@
+"""Times every command, route, library call and dashboard view. See `__main__`."""
