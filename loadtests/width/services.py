@@ -10,7 +10,7 @@ from width.scene import KEYS
 from width.timing import timed
 
 _TELLING_S = 0.005
-"""For each host. A stand-in cannot be called to a new leader, so it must have heard of it from the old one."""
+"""For each host. A stand-in cannot be called to a new leader, so the old one must have told it first."""
 
 
 def cases(scene):

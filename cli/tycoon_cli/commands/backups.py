@@ -9,7 +9,7 @@ import msgspec
 from tycoon import Client
 from tycoon.home import Addresses, Home
 from tycoon_cli import display, status_line
-from tycoon_cli.cluster import backups, lifecycle, network, processes, redis_server, settings
+from tycoon_cli.cluster import backups, lifecycle, network, options, processes, redis_server, settings
 from tycoon_cli.cluster.backups import Contents
 from tycoon_cli.cluster.settings import Settings
 from tycoon_cli.cluster.wishes import Wishes
@@ -61,7 +61,7 @@ def _add_place_options(parser: argparse.ArgumentParser, redis_help: str) -> None
     parser.add_argument("file", type=Path, metavar="FILE", help="from `tycoon backup`")
     parser.add_argument("--redis", metavar="URL", help=redis_help)
     parser.add_argument("--port", type=int, metavar="P", help="the broker's, as in `tycoon up`")
-    cluster.add_listen_options(parser, "default: as the head did")
+    options.add_listen_options(parser, "default: as the head did")
 
 
 def restore_options(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import msgspec
 
 from tycoon.home import Addresses, Home, Identity
 from tycoon_cli import handover, redemption
-from tycoon_cli.cluster import lifecycle, network, processes, readiness, settings
+from tycoon_cli.cluster import lifecycle, network, options, processes, readiness, settings
 from tycoon_cli.cluster.settings import Membership, Settings
 from tycoon_cli.cluster.wishes import Wishes
 from tycoon_cli.commands import cluster
@@ -53,11 +53,11 @@ def join_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--name", type=check_host_name, help="this host's, in the cluster (default: the machine's)")
     add("--port", type=int, metavar="P", help="the agent's (default: 7422, or else any that is free)")
-    cluster.add_host_options(parser, "default: the one by which it reaches the head")
+    options.add_host_options(parser, "default: the one by which it reaches the head")
 
 
 def join(args: argparse.Namespace) -> None:
-    home, wishes = Home(), cluster.host_wishes(args)
+    home, wishes = Home(), options.host_wishes(args)
     ticket = _ticket(args, "host", home)
     wishes.check()
     ca = redemption.fetch_ca(ticket)
