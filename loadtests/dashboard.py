@@ -35,11 +35,6 @@ WORK = {
 }
 
 
-def at_once(call, items):
-    with ThreadPoolExecutor(32) as pool:
-        list(pool.map(call, items))
-
-
 def cores_of(pid, seconds=10):
     before = time.clock_gettime(~pid << 3 | 2)
     time.sleep(seconds)
@@ -50,14 +45,13 @@ def measure(cluster, chromium, options):
     viewer, rival, draw = cluster.user(income=1e6), cluster.user(income=1e6), random.Random(0)
     head = next(host.name for host in viewer.hosts() if "kind" not in host.labels)
     size = {"cpus": 4, "require": "kind", "bid": 15}
-    at_once(lambda at: viewer.submit(["train"], name=f"job-{at}", **size), range(options.jobs))
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(lambda at: viewer.submit(["train"], name=f"job-{at}", **size), range(options.jobs)))
     time.sleep(options.report_s * 2)
     job = viewer.submit(BUSY, require="!kind", bid=10)
     rival.submit(BUSY, require="!kind", bid=30).wait(until="started")
-    broker, page = (
-        cluster.service("broker")["pid"],
-        chromium.new_page(viewport={"width": 1440, "height": 900}),
-    )
+    broker = cluster.service("broker")["pid"]
+    page = chromium.new_page(viewport={"width": 1440, "height": 900})
     page.set_default_timeout(120_000)
     print(f"broker, no page          {cores_of(broker):.3f} cores")
     address, start = browser.link(cluster, viewer.account), time.monotonic()

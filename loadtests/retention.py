@@ -98,6 +98,7 @@ def audit(entries):
         each = (used_mib(cluster) - before) * 2**20 / report.entries
         print(f"  {report.replayed:,} entries replayed, which take {each:.0f} bytes each in Redis")
         assert report.ok
+        assert beside_balances("The same audit again", other, market.audit).ok
         cluster.cli("down")
         cluster.cli("up", "--keep-journal", "1s")
 
