@@ -5,29 +5,22 @@ private file, since any user can read a command line.
 """
 
 import argparse
-import asyncio
 import contextlib
 import html
 import os
 import sys
 import threading
 import webbrowser
-from collections.abc import Callable, Coroutine
-from typing import Any
 from urllib.parse import urlsplit
 
 from tycoon import amounts
-from tycoon.async_transport import AsyncTransport, tls_options
 from tycoon.operations import Operations
-from tycoon.session import Session
+from tycoon.transport import Transport
 from tycoon_cli import arguments, display
 from tycoon_core import routes, tls
-from tycoon_core.errors import InvalidInput, TycoonError
+from tycoon_core.errors import InvalidInput
 from tycoon_core.files import write_private
 from tycoon_core.tokens import BROKER
-
-_CHUNK_BYTES = 1 << 16
-_CONNECT_S = 5
 
 
 def dashboard_options(parser: argparse.ArgumentParser) -> None:
@@ -46,26 +39,22 @@ def dashboard_options(parser: argparse.ArgumentParser) -> None:
 def dashboard(args: argparse.Namespace) -> None:
     if args.port > 65535:
         raise InvalidInput(f"A port is at most 65535, not {args.port}.")
-    asyncio.run(_open(args))
-
-
-async def _open(args: argparse.Namespace) -> None:
     operations = Operations(None, args.account)
     session, life_s = operations.session, amounts.seconds(args.life)
-    transport = AsyncTransport(operations.own_ports())
-    try:
+    with contextlib.closing(Transport(operations.own_ports())) as transport:
         # It finds the leader and the cluster's time, and a refusal is told here rather than in the page.
-        await transport.run(session.call(BROKER, routes.OVERVIEW))
-        page = f"{routes.DASHBOARD_PATH}#token={session.token(routes.DASHBOARD_AUDIENCE, life_s)}"
-        if not tls.is_secure(url := session.candidates(BROKER)[0]):
-            _show(url + page, operations, args)
-            return
-        server = await asyncio.start_server(_relay(session, transport), "127.0.0.1", args.port)
-        _show(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}{page}", operations, args)
+        transport.run(session.call(BROKER, routes.OVERVIEW))
+    page = f"{routes.DASHBOARD_PATH}#token={session.token(routes.DASHBOARD_AUDIENCE, life_s)}"
+    if not tls.is_secure(url := session.candidates(BROKER)[0]):
+        _show(url + page, operations, args)
+        return
+    from tycoon_cli import tunnel  # Slow to import, and not needed at the head.
+
+    def on_listening(own_url: str) -> None:
+        _show(own_url + page, operations, args)
         display.note(f"The page reaches {url} through this command. Leave it running; Ctrl-C ends it.")
-        await asyncio.Event().wait()
-    finally:
-        await transport.close()
+
+    tunnel.serve(operations, args.port, on_listening)
 
 
 def _show(link: str, operations: Operations, args: argparse.Namespace) -> None:
@@ -92,31 +81,3 @@ def _print(link: str) -> None:
     if "SSH_CONNECTION" in os.environ:
         port = urlsplit(link).port
         display.note(f"To open it on your own machine, connect with `ssh -L {port}:127.0.0.1:{port} ...`.")
-
-
-def _relay(
-    session: Session, transport: AsyncTransport
-) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[Any, Any, None]]:
-    """A browser does not know the cluster's CA. This only wraps bytes in TLS, so it lends nobody the key."""
-
-    async def carry(asked: asyncio.StreamReader, to_browser: asyncio.StreamWriter) -> None:
-        with (
-            contextlib.closing(to_browser),
-            contextlib.suppress(OSError, TycoonError, asyncio.CancelledError),
-        ):
-            await transport.run(session.call(BROKER, routes.HEALTH))  # Another head may lead by now.
-            address = urlsplit(url := session.candidates(BROKER)[0])
-            async with asyncio.timeout(_CONNECT_S):
-                answered, to_broker = await asyncio.open_connection(
-                    address.hostname, address.port or 443, **tls_options(session.peer(BROKER, url))
-                )
-            await asyncio.gather(_copy(asked, to_broker), _copy(answered, to_browser))
-
-    return carry
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.closing(writer), contextlib.suppress(OSError):
-        while data := await reader.read(_CHUNK_BYTES):
-            writer.write(data)
-            await writer.drain()
