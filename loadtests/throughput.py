@@ -162,6 +162,8 @@ def script_loop(cluster, seconds):
     """One client and one script for each transfer, on the cluster's own Redis, which syncs every write."""
     keys = ["floor:books", "floor:journal", "floor:ids"]
     with redis.Redis(unix_socket_path=str(cluster.home / REDIS_SOCKET)) as store:
+        time.sleep(0.6)  # A rewrite of its file, which the round before may set off, would slow these syncs.
+        eventually(lambda: not store.info("persistence")["aof_rewrite_in_progress"])
         assert store.config_get("appendfsync") == {"appendfsync": "always"}
         store.hset(keys[0], "payer", 10**9)
         script, pid = store.script_load(TRANSFER_SCRIPT), store.info()["process_id"]

@@ -6,6 +6,8 @@ Every change is an Entry whose postings sum to zero, and no book but the mint is
 from collections import Counter
 from collections.abc import Mapping
 
+import msgspec
+
 from tycoon_bank.records import Account, Entry
 from tycoon_core.errors import NotFound
 from tycoon_core.messages.accounts import PEOPLE, AccountInfo
@@ -24,6 +26,18 @@ def held_book(account: str) -> str:
 
 def microseconds(seconds: float) -> int:
     return round(seconds * 1_000_000)
+
+
+class Position(msgspec.Struct, gc=False):
+    """An account at the instant `at_us`. Its balance includes the income that is due and has no entry yet."""
+
+    name: str
+    at_us: int
+    due_micros: int
+    income_carry: int
+    available_micros: int
+    balance_micros: int
+    cap_micros: int
 
 
 class Balances:
@@ -46,12 +60,23 @@ class Balances:
             raise NotFound(f"There is no account {name!r}.", "Check the spelling.", code="unknown_account")
         return account
 
+    def position(self, name: str, now: float) -> Position:
+        account, now_us, cap = self.person(name), microseconds(now), self.cap_micros(name)
+        rate = self.parts.get(name, account.income_micros) + account.extra_micros
+        earned = rate * (now_us - account.paid_until_us) if rate > 0 and now_us > account.paid_until_us else 0
+        due, carry = divmod(earned + account.income_carry, _HOUR_US)
+        due += account.accrued_micros
+        free, held = self.books.get(name, 0), self.books.get(held_book(name), 0)
+        if free + held + due >= cap:
+            due, carry = max(0, cap - free - held), 0
+        return Position(name, now_us, due, carry, free + due, free + held + due, cap)
+
     def standing(self, name: str, now: float) -> Standing:
-        """With the income that is due, though it enters the journal only when the balance next moves."""
-        account = self.person(name)
-        available = self._available_micros(account, now)
-        balance, income = available + self.books[held_book(name)], self.parts.get(name, account.income_micros)
-        return Standing(balance, available, income, max(0, account.extra_micros))
+        position, account = self.position(name, now), self.accounts[name]
+        income = self.parts.get(name, account.income_micros)
+        return Standing(
+            position.balance_micros, position.available_micros, income, max(0, account.extra_micros)
+        )
 
     def cap_micros(self, name: str) -> int:
         account = self.accounts[name]
@@ -85,64 +110,41 @@ class Balances:
 
     def pay_income(self, name: str, now: float) -> None:
         """Called before a balance moves, so that the savings cap is judged on the balance that held."""
-        account = self.person(name)
-        self._accrue(account, now)
+        account = self._accrue(self.position(name, now))
         due, account.accrued_micros = account.accrued_micros, 0
         if due:
             self._post(Entry("income", now, name, [(MINT, -due), (name, due)]))
 
-    def _prepare_move(self, name: str, micros: int, now: float) -> None:
+    def _prepare_move(self, position: Position, micros: int, now: float) -> None:
         """Income would triple the entries of busy transfers, so within an hour it gets one only if it must.
 
         It must if it is about to be spent, or would no longer fit under the cap.
         """
-        account = self.accounts[name]
-        hour = account.paid_until_us // _HOUR_US
-        self._accrue(account, now)
         if (
-            account.paid_until_us // _HOUR_US != hour
-            or self.books[name] + micros < 0
-            or account.accrued_micros + micros > self._room_micros(name)
+            self.accounts[position.name].paid_until_us // _HOUR_US != position.at_us // _HOUR_US
+            or position.available_micros + micros < position.due_micros
+            or position.balance_micros + micros > position.cap_micros
         ):
-            self.pay_income(name, now)
-
-    def _available_micros(self, account: Account, now: float) -> int:
-        return self.books[account.member.name] + self._income_due(account, now)[0]
-
-    def _room_micros(self, name: str) -> int:
-        """Under the savings cap."""
-        room = self.cap_micros(name) - self.books.get(name, 0) - self.books.get(held_book(name), 0)
-        return room if room > 0 else 0
-
-    def _headroom_micros(self, name: str, now: float) -> int:
-        """Under the ceiling."""
-        balance = self._available_micros(self.accounts[name], now) + self.books.get(held_book(name), 0)
-        return max(0, self.ceiling_micros(name) - balance)
+            self.pay_income(position.name, now)
+        else:
+            self._accrue(position)
 
     def _cap_follows_income(self, account: Account) -> bool:
         return account.cap_micros == account.income_micros * self.currency.savings_hours
 
-    def _accrue(self, account: Account, now: float) -> None:
-        """Count income up to now, so that its rate can change without an entry in the journal."""
-        account.accrued_micros, account.income_carry = self._income_due(account, now)
+    def _accrue(self, position: Position) -> Account:
+        """Count income up to that instant, so that its rate can change without an entry in the journal."""
+        account = self.accounts[position.name]
+        account.accrued_micros, account.income_carry = position.due_micros, position.income_carry
         # When the clock steps back, time already paid for is not paid again. A clock that was far ahead
         # paid no more than the savings cap, so it delays income by no more than the usual cap's worth.
-        if account.paid_until_us <= (now_us := microseconds(now)):
-            account.paid_until_us = now_us
+        if account.paid_until_us <= position.at_us:
+            account.paid_until_us = position.at_us
         else:
-            latest_us = now_us + self.currency.savings_hours * _HOUR_US
+            latest_us = position.at_us + self.currency.savings_hours * _HOUR_US
             account.paid_until_us = min(account.paid_until_us, latest_us)
-        self.touched.add(account.member.name)
-
-    def _income_due(self, account: Account, now: float) -> tuple[int, int]:
-        name = account.member.name
-        rate = self.parts.get(name, account.income_micros) + account.extra_micros
-        passed_us = microseconds(now) - account.paid_until_us
-        earned = rate * passed_us if rate > 0 and passed_us > 0 else 0
-        due, carry = divmod(earned + account.income_carry, _HOUR_US)
-        due += account.accrued_micros
-        room = self._room_micros(name)
-        return (due, carry) if due < room else (room, 0)
+        self.touched.add(position.name)
+        return account
 
     def _post(self, entry: Entry) -> None:
         books, postings, total = self.books, [], 0

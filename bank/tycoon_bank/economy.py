@@ -97,7 +97,7 @@ class Economy:
             name
             for name, part in (plan.parts.items() if busy else ())
             if name not in busy
-            and ledger.standing(name, now).balance_micros >= min(part * _SAVED_HOURS, ledger.cap_micros(name))
+            and (has := ledger.position(name, now)).balance_micros >= min(part * _SAVED_HOURS, has.cap_micros)
         }
         if (busy, idle) != self._lending:
             self._lending = busy, idle

@@ -2,11 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
-from tycoon_bank.balances import MINT, TREASURY, Balances, held_book, microseconds
+from tycoon_bank.balances import MINT, TREASURY, Balances, Position, held_book, microseconds
 from tycoon_bank.records import Account, Entry, Hold
 from tycoon_core.errors import Conflict, Forbidden, InsufficientFunds, InvalidInput, NotFound
 from tycoon_core.messages.accounts import PEOPLE, AccountChange, Member, NewAccount
@@ -22,7 +22,7 @@ _MOST_REFUSED = 20_000
 _EXPIRED_AT_ONCE = 1000
 
 
-class Payment(NamedTuple):
+class Payment(msgspec.Struct):
     to: str
     micros: int
     reference: str
@@ -140,15 +140,15 @@ class Ledger(Balances):
         for name in sorted({name for name, _ in self.parts.items() ^ parts.items()}):
             account = self.accounts[name]
             cap = parts[name] * self.currency.savings_hours if name in parts else account.cap_micros
-            if self.standing(name, now).balance_micros > cap:  # What is due would not fit under the new cap.
+            if self.position(name, now).balance_micros > cap:  # What is due would not fit under the new cap.
                 self.pay_income(name, now)
-            self._accrue(account, now)
+            self._accrue(self.position(name, now))
         self.parts = parts
 
     def set_extras(self, extras: Mapping[str, int], now: float) -> None:
         for name, account in self.accounts.items():
             if account.extra_micros != extras.get(name, 0):
-                self._accrue(account, now)
+                self._accrue(self.position(name, now))
                 account.extra_micros = extras.get(name, 0)
 
     def endow(self, name: str, moved_micros: int, minted_micros: int, now: float) -> None:
@@ -165,32 +165,34 @@ class Ledger(Balances):
 
     def transfer_all(self, sender: str, payments: Sequence[Payment], now: float) -> None:
         """All or none. Their entries are the last that this makes, and in this order."""
-        self.person(sender)
         totals: dict[str, int] = {}
-        for to, micros, _, _ in payments:
-            self.open_person(to)
-            totals[to] = totals.get(to, 0) + micros
+        for each in payments:
+            self.open_person(each.to)
+            totals[each.to] = totals.get(each.to, 0) + each.micros
         if sender in totals:
             raise InvalidInput("An account cannot transfer credits to itself.")
-        self._check_funds(sender, spent := sum(totals.values()), now)
+        _check_funds(payer := self.position(sender, now), spent := sum(totals.values()))
+        moves = [(payer, -spent)]
         for to, micros in totals.items():
-            if micros > self._headroom_micros(to, now) and self.members[sender].role != "admin":
+            payee = self.position(to, now)
+            if micros > self._headroom_micros(payee) and self.members[sender].role != "admin":
                 times = self.currency.ceiling
                 raise Conflict(
                     f"That would take {to} above its ceiling, {times:g} times its savings cap.",
                     "Give less, or give it later.",
                     code="over_ceiling",
                 )
-        self._prepare_move(sender, -spent, now)
-        for to, micros in totals.items():
-            self._prepare_move(to, micros, now)
-        for to, micros, reference, memo in payments:
-            self._post(Entry("transfer", now, sender, [(sender, -micros), (to, micros)], reference, to, memo))
+            moves.append((payee, micros))
+        for position, micros in moves:
+            self._prepare_move(position, micros, now)
+        for each in payments:
+            postings = [(sender, -each.micros), (each.to, each.micros)]
+            self._post(Entry("transfer", now, sender, postings, each.reference, each.to, each.memo))
 
     def issue_voucher(self, request: VoucherRequest, now: float) -> Voucher:
         if self.host(request.host).revoked:
             raise Forbidden(f"The key of {request.host} has been revoked.", code="revoked")
-        micros = min(request.amount_micros, self.standing(request.account, now).available_micros)
+        micros = min(request.amount_micros, self.position(request.account, now).available_micros)
         # Its host forgets a refused id, so a copy of the request that comes late would hold funds for nobody.
         if not micros or request.id in self._refused:
             self._refused[request.id] = None
@@ -238,23 +240,15 @@ class Ledger(Balances):
             self._pay_from(hold, "expiry", {}, True, now)
         return len(due) > _EXPIRED_AT_ONCE
 
-    def _check_funds(self, name: str, micros: int, now: float) -> None:
-        if micros > self.books[name] and micros > (available := self.standing(name, now).available_micros):
-            held = to_credits(self.books[held_book(name)])
-            raise InsufficientFunds(
-                f"{name} has {format_credits(to_credits(available))} credits available, "
-                f"less than {format_credits(to_credits(micros))}.",
-                f"Another {format_credits(held)} are held for jobs until just after they end."
-                if held
-                else "",
-            )
+    def _headroom_micros(self, position: Position) -> int:
+        return max(0, self.ceiling_micros(position.name) - position.balance_micros)
 
     def _pay_from(
         self, hold: Hold, kind: Literal["claim", "expiry"], new: dict[int, int], close: bool, now: float
     ) -> None:
         voucher = hold.voucher
         # Its balance can only fall here, so its income needs no entry, which would double a busy journal.
-        self._accrue(self.accounts[voucher.account], now)
+        self._accrue(self.position(voucher.account, now))
         for job, micros in new.items():
             hold.paid_micros[job] = hold.paid_micros.get(job, 0) + micros
         paid, freed = sum(new.values()), hold.left_micros if close else 0
@@ -264,7 +258,7 @@ class Ledger(Balances):
         owner, earned = self.accounts[voucher.host].payee, 0
         if paid and owner and owner != voucher.account:
             self.pay_income(owner, now)
-            earned = min(paid, self._headroom_micros(owner, now))
+            earned = min(paid, self._headroom_micros(self.position(owner, now)))
         postings = [(held_book(voucher.account), -paid - freed), (TREASURY, paid - earned)]
         postings += [(voucher.account, freed), (owner, earned)]
         entry = Entry(kind, now, voucher.account, postings, voucher.id, voucher.host, charged_micros=new)
@@ -305,3 +299,13 @@ class Ledger(Balances):
                 account.cap_micros = account.income_micros * self.currency.savings_hours
         if change.savings_cap is not None:
             account.cap_micros = to_micros(change.savings_cap, "savings cap")
+
+
+def _check_funds(payer: Position, micros: int) -> None:
+    if micros > payer.available_micros:
+        held = to_credits(payer.balance_micros - payer.available_micros)
+        raise InsufficientFunds(
+            f"{payer.name} has {format_credits(to_credits(payer.available_micros))} credits available, "
+            f"less than {format_credits(to_credits(micros))}.",
+            f"Another {format_credits(held)} are held for jobs until just after they end." if held else "",
+        )

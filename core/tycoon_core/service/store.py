@@ -70,7 +70,8 @@ class Store:
             raise Unavailable(f"{trouble.detail} Nothing was changed.", trouble.hint, code=trouble.code)
 
     def write(self, command: str, key: str, *words: Word) -> None:
-        self._queue += (len(words) + 2, command, self.key(key), *words)
+        self._queue += (len(words) + 2, command, self.key(key))
+        self._queue += words
         self._queued += 1
         self._dirty.set()
 
