@@ -1,8 +1,8 @@
 """All of a host's cards, as the agent sees them. A host without cards does nothing."""
 
 import asyncio
-import glob
 import logging
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -104,7 +104,8 @@ class Gpus:
         if "" in own:
             return []
         # A card that NVML cannot describe still has its file.
-        return sorted({*self._devices.values(), *glob.glob("/dev/nvidia[0-9]*")} - own - {""})
+        files = (f"/dev/{name}" for name in os.listdir("/dev") if name[:6] == "nvidia" and name[6:].isdigit())
+        return sorted({*self._devices.values(), *files} - own - {""})
 
     def admit(self, slot: str, uuids: Sequence[str], mem_bytes: int | None, array: int | None = None) -> None:
         """With `mem_bytes` the job shares its card. A card that is no longer on sale goes unmetered."""
