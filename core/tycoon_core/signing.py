@@ -8,8 +8,8 @@ import os
 from typing import Self, TypeVar
 
 import msgspec
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.exceptions import BadSignatureError
 
 from tycoon_core.errors import Forbidden
 
@@ -42,8 +42,7 @@ class Key:
 
     def __init__(self, secret: bytes) -> None:
         self.secret = secret
-        self._key = Ed25519PrivateKey.from_private_bytes(secret)
-        self.public = self._key.public_key().public_bytes_raw()
+        self.public, self._pair = crypto_sign_seed_keypair(secret)
 
     @classmethod
     def generate(cls) -> Self:
@@ -51,7 +50,7 @@ class Key:
 
     def sign(self, message: Signable) -> Signed:
         payload = msgspec.msgpack.encode(message)
-        return Signed(payload, self._key.sign(payload))
+        return Signed(payload, crypto_sign(payload, self._pair)[:SIGNATURE_BYTES])
 
 
 def peek(signed: Signed, kind: type[S]) -> S:
@@ -65,8 +64,11 @@ def peek(signed: Signed, kind: type[S]) -> S:
 
 def verify(signed: Signed, kind: type[S], public_key: bytes) -> S:
     try:
-        Ed25519PublicKey.from_public_bytes(public_key).verify(signed.signature, signed.payload)
-    except InvalidSignature:
+        # libsodium takes both lengths on trust, and the signature and the payload in one piece.
+        if (len(signed.signature), len(public_key)) != (SIGNATURE_BYTES, KEY_BYTES):
+            raise BadSignatureError
+        crypto_sign_open(signed.signature + signed.payload, public_key)
+    except BadSignatureError:
         raise Forbidden(
             f"The {kind.__name__.lower()}'s signature is wrong: it was forged or altered.",
             code="bad_signature",
