@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 
 import aiohttp
@@ -131,9 +130,8 @@ class BrokerLink:
 
     async def _heed(self, url: str, refusal: aiohttp.WSServerHandshakeError) -> str:
         """aiohttp drops the body of a refused handshake, but a plain call is refused for the same reason."""
-        # A clock that is far off makes tokens that look expired; the refusal tells the time.
-        if refusal.status == HTTPStatus.UNAUTHORIZED and refusal.headers and "Date" in refusal.headers:
-            self.set_clock(parsedate_to_datetime(refusal.headers["Date"]).timestamp())
+        if refusal.status == HTTPStatus.UNAUTHORIZED and (told := heads.told_time(refusal.headers or {})):
+            self.set_clock(told)
         trouble = f"it refused with status {refusal.status}."
         try:
             await self._parts.transport.run(

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from tycoon.async_transport import AsyncTransport
 from tycoon.session import Session
@@ -23,7 +24,8 @@ _ASK_AGAIN_S = 2
 _ASK_FOR_ARREARS_S = 5
 _LINGER_S = 2
 """How long vouchers stay after an account's last job, in case another follows."""
-_CLAIM_EVERY_S = 10
+_CLAIM_EVERY_S, _CLAIM_AT_LEAST_EVERY_S = 10, 300
+_HOSTS_CLAIMING_A_SECOND = 10
 _ROUND_S = 1
 _CLAIM_TIMEOUT_S = 5
 
@@ -65,6 +67,13 @@ class Cashier:
         }
         self._urgent: set[str] = set()
         self._changes = Changes()
+        self._claim_every_s: float = _CLAIM_EVERY_S
+
+    def note_hosts(self, count: int) -> None:
+        """Each claim is an entry in the journal, so in a large cluster every host claims less often."""
+        self._claim_every_s = min(
+            max(_CLAIM_EVERY_S, count / _HOSTS_CLAIMING_A_SECOND), _CLAIM_AT_LEAST_EVERY_S
+        )
 
     def left_micros(self, account: str) -> int:
         return purse.left_micros if (purse := self._purses.get(account)) else 0
@@ -124,7 +133,8 @@ class Cashier:
 
     def on_funds(self, funds: link.Funds) -> None:
         purse = self._purses.get(funds.account)
-        if purse is None:
+        # A slow broker is asked twice, and answers twice.
+        if purse is None or any(tab.voucher.id == funds.id for tab in purse.tabs):
             return
         activity = self._activity[funds.account]
         activity.awaiting_reply, activity.refused = False, funds.bank_answered
@@ -157,23 +167,24 @@ class Cashier:
             await self._changes.until(lambda: self._urgent, _ROUND_S)
             now = time.monotonic()
             due, self._urgent = self._urgent, set()
-            if now - claimed_at > _CLAIM_EVERY_S:
+            if now - claimed_at > self._claim_every_s:
                 due, claimed_at = set(self._purses), now
-            await asyncio.gather(
-                *(self._tend(purse, purse.account in due) for purse in self._purses.values())
-            )
+            purses = (each for each in self._purses.values() if each.account in due or self._has_chores(each))
+            await asyncio.gather(*(self._tend(purse, purse.account in due) for purse in purses))
 
     async def close(self, busy_accounts: set[str]) -> None:
         for account, activity in self._activity.items():
             activity.active_at = time.monotonic() if account in busy_accounts else float("-inf")
         await asyncio.gather(*(self._tend(purse, True) for purse in self._purses.values()))
 
+    def _is_idle(self, purse: Purse) -> bool:
+        return time.monotonic() - self._activity[purse.account].active_at > _LINGER_S
+
+    def _has_chores(self, purse: Purse) -> bool:
+        return bool(purse.arrears_micros) or self._is_idle(purse) or any(tab.closed for tab in purse.tabs)
+
     async def _tend(self, purse: Purse, claim_due: bool) -> None:
-        activity = self._activity[purse.account]
-
-        def idle() -> bool:
-            return time.monotonic() - activity.active_at > _LINGER_S
-
+        activity, idle = self._activity[purse.account], partial(self._is_idle, purse)
         if idle():
             purse.close()
         # Jobs that bid nothing keep an account active, yet never make its purse run low.

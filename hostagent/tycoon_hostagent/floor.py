@@ -7,8 +7,10 @@ import asyncio
 import math
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from signal import SIGKILL
 
+from tycoon_core.messages.link import Terms
 from tycoon_core.money import HOUR_S
 from tycoon_core.units import format_duration
 from tycoon_hostagent import demand
@@ -20,7 +22,9 @@ from tycoon_hostagent.roll import Roll
 from tycoon_hostagent.state import Outcome
 
 TICK_S = 0.25
-_REPORT_EVERY_S = 1
+_STORE_EVERY_S = 1
+_REPORT_AT_LEAST_EVERY_S = 5
+_REPORTS_A_SECOND = 400
 _SHORTEST_WATCH_S = 0.1
 _SLEEPER_WATCH_S = 1
 _SMOOTHING_S = 0.5
@@ -33,6 +37,12 @@ NOTES = {
     "bank_unreachable": "The host cannot get funds from the bank, so it runs on leftover capacity.",
     "broker_unreachable": "The broker may have tried it again elsewhere, so it runs on leftover capacity.",
 }
+
+
+def report_every_s(hosts: int, jobs: Iterable[Terms]) -> float:
+    """While no share moves. It is seldom in a large cluster, unless an allowance may need topping up."""
+    every_s = min(hosts / _REPORTS_A_SECOND, _REPORT_AT_LEAST_EVERY_S)
+    return every_s if every_s > 1 and all(terms.budget_micros is None for terms in jobs) else 1
 
 
 class Floor:
@@ -146,7 +156,7 @@ class Floor:
         return rates
 
     async def run(self) -> None:
-        reported_at = 0.0
+        stored_at = reported_at = 0.0
         while True:
             if not self._jobs:
                 self._occupied.clear()
@@ -158,9 +168,13 @@ class Floor:
             self._meter(now, sample=True)
             self.clear()
             self._record_price(now - slept_at)
-            if now - reported_at >= _REPORT_EVERY_S or any(map(self._has_moved, self._jobs.values())):
-                reported_at = now
+            every_s = report_every_s(len(self._host.peers), (job.state.terms for job in self._jobs.values()))
+            if now - reported_at >= every_s or any(map(self._has_moved, self._jobs.values())):
+                stored_at = reported_at = now
                 self._publish()
+            elif now - stored_at >= _STORE_EVERY_S:
+                stored_at = now
+                self._state.commit()
 
     def _record_price(self, held_s: float) -> None:
         if self.price_micros:

@@ -148,6 +148,7 @@ class Agent:
             case link.HostAddresses():
                 self._parts.host.peers = message.urls
                 self._link.learn_heads(message.heads)
+                self._parts.cashier.note_hosts(len(message.urls))
                 self._parts.state.save(self._parts.host)
             case link.Members():
                 self._parts.host.members = {member.name: member for member in message.members}
