@@ -18,6 +18,7 @@ from tycoon_broker.bids import Bids, Link
 from tycoon_broker.books import Books, Stake
 from tycoon_broker.groups import Kind, Spot
 from tycoon_broker.jobs import Attempt, Course, LiveJob, StopCause
+from tycoon_broker.leaps import Leaps
 from tycoon_broker.placement import Queue
 from tycoon_broker.preemption import GRACE_S
 from tycoon_broker.quotas import Quotas
@@ -61,6 +62,7 @@ class Lifecycle:
         self.clock = self.timer = clock
         self.lease_s: float | None = None
         """The roster sets this to its patience with a silent host, and `timer` to one that never jumps."""
+        self.leaps = Leaps()
         self.books = Books()
         self.quotas = Quotas(self.books, records.live)
         self.queue = Queue(self.books, self.quotas)
@@ -394,4 +396,5 @@ class Lifecycle:
 
     def _count_usage(self, job: LiveJob, attempt: Attempt) -> None:
         gpus = self.quotas.tallies.task(job.shape).gpus if job.record.terms.gpus else 0
-        usage.count(self.records.store, job, attempt, gpus, self.clock())
+        self.leaps.note(now := self.clock(), self.timer())
+        usage.count(self.records.store, job, attempt, gpus, now, self.leaps)

@@ -29,6 +29,7 @@ class Upkeep:
     def tick(self) -> Iterator[None]:
         """Even out gangs, give up on silent hosts, steer towards goals, set floors and rents, and preempt."""
         life = self._life
+        life.leaps.note(life.clock(), life.timer())
         self._guarantees.on_tick()
         yield from self._tend_gangs()
         if self._roster.sweep():

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 
 from tycoon_broker.jobs import Attempt, LiveJob
+from tycoon_broker.leaps import Leaps
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.usage import MAX_DAYS, Period, UsageLine, UsageQuery
 from tycoon_core.money import HOUR_S, to_credits
@@ -28,14 +29,14 @@ def key_of(now: float) -> str:
     return f"usage:{_day(now)}"
 
 
-def count(store: Store, job: LiveJob, attempt: Attempt, gpus: float, now: float) -> None:
+def count(store: Store, job: LiveJob, attempt: Attempt, gpus: float, now: float, leaps: Leaps) -> None:
     """Add what is new of an attempt. The caller then stores or closes the attempt."""
     terms, status, (cpu_s, spent_micros, until) = job.record.terms, attempt.status, attempt.counted
     if status.started_at is None:
         return
     end = status.ended_at or now
-    held_s = max(0.0, end - max(until, status.started_at))
-    attempt.counted = max(cpu_s, status.cpu_s), max(spent_micros, status.spent_micros), max(until, end)
+    held_s = leaps.passed_s(until or status.started_at, end)
+    attempt.counted = max(cpu_s, status.cpu_s), max(spent_micros, status.spent_micros), end
     gib_s = (terms.mem_bytes or 0) / (1 << 30) * held_s
     new = (
         int(status.finished),
