@@ -1,6 +1,7 @@
 # Every target does its own set-up, in .venv. Redis is fetched on first use if it is not on PATH.
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tycoon-peers/venv
 ON_FIRST_CORE = taskset --cpu-list $(shell $(PYTHON) -c 'import os; print(min(os.sched_getaffinity(0)))')
 # Tests and benchmarks start thousands of processes, each of which would compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
@@ -35,10 +36,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/python loadtests/latency.py
-	$(BIN)/python loadtests/shares.py
-	$(BIN)/python loadtests/shares.py --driver duty-cycle
+# A plain install, since an editable one slows the commands. docs/performance.md says what else it needs.
+bench: build/bench-venv/bin/pip $(PEERS)/bin/pip
+	$(PEERS)/bin/pip install --quiet --requirement loadtests/bench/peers.txt
+	build/bench-venv/bin/pip install --quiet .
+	build/bench-venv/bin/python -m loadtests.bench $(ARGS)
 
 loadtest: .venv/installed-dev
 	$(BIN)/locust -f loadtests/locustfile.py --headless --only-summary -u 50 -r 25 -t 20s
@@ -53,10 +55,10 @@ test-cgroup-v2: .venv/installed-dev
 	$(BIN)/python tests/qemu/run.py
 
 clean:
-	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	rm -rf .venv build .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+%/bin/pip:
+	$(PYTHON) -m venv $*
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

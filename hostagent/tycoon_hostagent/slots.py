@@ -12,7 +12,7 @@ from tycoon_hostagent.parts import Parts
 _SPARES = 2
 _PARENTS = "parents"
 """The slot where spares sleep once they have started their jobs."""
-_REFILL_DELAY_S = 0.005
+_REFILL_DELAY_S, _LAST_TAKEN_DELAY_S = 0.02, 0.005
 """Long enough that forking the next spare does not compete with the job that has just taken one."""
 
 
@@ -30,21 +30,27 @@ class Slots:
         self._refill: asyncio.TimerHandle | None = None
 
     def take(self) -> Slot:
-        self._refill = self._refill or asyncio.get_running_loop().call_later(_REFILL_DELAY_S, self.fill)
-        return self._spares.popleft() if self._spares else self._make()
+        if self._spares:
+            slot = self._spares.popleft()
+            self._cancel_refill()
+            delay_s = _REFILL_DELAY_S if self._spares else _LAST_TAKEN_DELAY_S
+            self._refill = asyncio.get_running_loop().call_later(delay_s, self.fill)
+            return slot
+        return self._make()
 
     def fill(self) -> None:
-        self._refill = None
         while len(self._spares) < _SPARES:
             self._spares.append(self._make())
             self._keeper.send(self._spares[-1].place)
 
     def abandon_spares(self) -> None:
         """Their processes went with the keeper's connection."""
+        self._cancel_refill()
+        self._spares.clear()
+
+    def _cancel_refill(self) -> None:
         if self._refill:
             self._refill.cancel()
-        self._refill = None
-        self._spares.clear()
 
     def unused(self, job_slots: set[str]) -> set[str]:
         return set(self._driver.slots()) - job_slots - {_PARENTS}
