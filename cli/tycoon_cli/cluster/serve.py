@@ -34,6 +34,7 @@ _MODULES = {
 _HOME_CHECK_S = 2
 _LOG_CHECK_S = 60
 _NEW_OBJECTS = 10_000
+_ROUNDS_OF_OLDER = 2, 300
 
 
 def _load(name: str) -> None:
@@ -159,7 +160,8 @@ if __name__ == "__main__":
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # Calls that are under way together hold more than the usual 700 objects, and none of them is garbage.
-    gc.set_threshold(_NEW_OBJECTS)
+    # A full collection stops a broker with 100,000 jobs for seconds, and finds next to nothing.
+    gc.set_threshold(_NEW_OBJECTS, *_ROUNDS_OF_OLDER)
     _load(sys.argv[1])
     try:
         uvloop.run(_run(sys.argv[1], [socket.socket(fileno=int(word)) for word in sys.argv[2:]]))
