@@ -13,9 +13,15 @@ from tycoon_bank import journal
 from tycoon_bank.pruning import Pruner
 from tycoon_cli.cluster import redis_server
 from tycoon_core.ages import RunningTime
+from tycoon_core.service.redis_urls import parse_version
 from tycoon_core.service.store import Store
 from tycoon_core.service.vault import Vault
 from tycoon_core.signing import Key
+
+
+def redis_version():
+    said = subprocess.check_output([redis_server.obtain(), "--version"], text=True)
+    return parse_version(said.split("v=")[1].split()[0])
 
 
 class Server:

@@ -11,7 +11,9 @@ import pytest
 import redis
 
 from harness import eventually
+from keeping import redis_version
 from tycoon_cli.cluster import redis_server
+from tycoon_core.service.redis_urls import SYNCS_REPLICAS
 
 DURABLE = ["appendonly yes", "appendfsync always", 'save ""', "repl-diskless-sync-delay 0"]
 
@@ -75,8 +77,7 @@ class ReplicaSet:
 
 
 def check_version():
-    version = subprocess.check_output([redis_server.obtain(), "--version"], text=True).split("v=")[1]
-    if tuple(map(int, version.split(".")[:2])) < (7, 2):
+    if redis_version() < SYNCS_REPLICAS:
         pytest.skip("Sentinel takes Redis 7.2")
 
 

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.client
 import json
+import socket
 import time
 from typing import NamedTuple
 
@@ -279,3 +280,17 @@ def test_submission_applies_once_per_idempotency_key(cluster, rest, alice, tmp_p
     assert [job.id for job in alice.jobs()] == [first]
     assert (tmp_path / "runs").read_text() == "ran\n"
     assert submit(cluster.user(), spec).json["id"] != first
+
+
+def test_caller_that_holds_its_body_back_is_told_to_go_on(rest, market):
+    host, port = rest.addresses.urls["broker"].removeprefix("http://").split(":")
+    head = f"POST /v1/quote HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {market.token()}\r\n"
+    with socket.create_connection((host, port), 30) as caller, caller.makefile("rb") as replies:
+        caller.sendall(f"{head}Expect: 100-continue\r\nContent-Length: 2\r\n\r\n".encode())
+        assert replies.readline() + replies.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+        caller.sendall(b"{}")
+        assert replies.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
+def test_name_in_a_path_is_unquoted_once(rest, market):
+    assert "'a/b%41 c'" in rest(market, "bank", "GET /v1/accounts/a%2Fb%2541%20c").body.decode()

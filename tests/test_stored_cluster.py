@@ -2,13 +2,14 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import Cluster
-from tycoon_cli.cluster import backups, redis_server
+from keeping import redis_version
+from tycoon_cli.cluster import backups
+from tycoon_core.service.redis_urls import parse_version
 
 STORED = Path(__file__).with_name("stored") / "format-2"
 
@@ -21,10 +22,7 @@ def opened(request, tmp_path):
         cluster.cli("up", "--port", "0")
     else:
         made_by = backups.read_contents(STORED / "backup.zip").redis_version
-        own = (
-            subprocess.check_output([redis_server.obtain(), "--version"], text=True).split("v=")[1].split()[0]
-        )
-        if list(map(int, own.split("."))) < list(map(int, made_by.split("."))):
+        if redis_version() < parse_version(made_by):
             pytest.skip(f"the backup takes Redis {made_by}")
         cluster.cli("restore", STORED / "backup.zip", "--port", "0")
     cluster.is_whole_home = request.param == "home"

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from tycoon_bank.ledger import Ledger
-from tycoon_bank.records import Account, Checkpoint, Entry, Hold
+from tycoon_bank.records import Account, Checkpoint, Hold
 from tycoon_bank.rights import Groups
 from tycoon_bank.statements import Statements
 from tycoon_core.errors import Conflict, Forbidden
@@ -128,7 +128,9 @@ class Journal:
         self._key = key
         head = snapshot.head
         self.length, self.digest = (head.entry, head.digest) if head else (0, b"")
-        self._unwritten: list[tuple[Entry, bytes, Receipt]] = []
+        self._unwritten: list[bytes] = []
+        self._receipts: list[Receipt] = []
+        """For the same entries, and not yet signed."""
         self._signed: tuple[Receipt, Signed] | None = None
 
     def record_charter(self, charter: Charter, now: float) -> None:
@@ -148,13 +150,13 @@ class Journal:
     def receipt(self, kind: str) -> Signed:
         """For the last entry of this kind. Call right after the `save` that chained it."""
         at = -1
-        while self._unwritten[at][0].kind != kind:
+        while self._receipts[at].kind != kind:
             at -= 1
-        return self._sign(self._unwritten[at][2])
+        return self._sign(self._receipts[at])
 
     def batch_receipt(self, count: int) -> Signed:
         """One signature for the last `count` entries. Call right after the `save` that chained them."""
-        transfers = [(each.entry, each.reference, each.postings) for _, _, each in self._unwritten[-count:]]
+        transfers = [(each.entry, each.reference, each.postings) for each in self._receipts[-count:]]
         return self._key.sign(BatchReceipt(self.length, self.digest, transfers))
 
     def _chain(self) -> None:
@@ -165,7 +167,8 @@ class Journal:
             receipt = Receipt(
                 self.length, self.digest, entry.kind, entry.reference, entry.postings, self.charter.serial
             )
-            self._unwritten.append((entry, data, receipt))
+            self._unwritten.append(data)
+            self._receipts.append(receipt)
             self.statements.record(self.length, entry)
 
     def _sign(self, receipt: Receipt) -> Signed:
@@ -178,15 +181,15 @@ class Journal:
         """Once for each sync, so that a balance or the head is written once however often it has moved."""
         self._chain()  # What is stored of the ledger is never ahead of the journal.
         store, ledger = self._store, self.ledger
-        unwritten, self._unwritten = self._unwritten, []
+        unwritten, receipts, self._unwritten, self._receipts = self._unwritten, self._receipts, [], []
         touched, ledger.touched = ledger.touched, set()
-        books = {book: ledger.books[book] for entry, _, _ in unwritten for book, _ in entry.postings}
-        vouchers = {entry.reference for entry, _, _ in unwritten if entry.kind in _OF_VOUCHERS}
+        books = {book: ledger.books[book] for each in receipts for book, _ in each.postings}
+        vouchers = {each.reference for each in receipts if each.kind in _OF_VOUCHERS}
         holds = {each: _encode(ledger.holds[each]) for each in vouchers if each in ledger.holds}
-        store.write_many("RPUSH", "journal", [data for _, data, _ in unwritten])
+        store.write_many("RPUSH", "journal", unwritten)
         store.write_fields("accounts", {name: _encode(ledger.accounts[name]) for name in touched})
         store.write_fields("books", books)
         store.write_fields("holds", holds)
         store.write_many("HDEL", "holds", list(vouchers - holds.keys()))
-        if unwritten:
-            store.write("SET", "head", _encode(self._sign(unwritten[-1][2])))
+        if receipts:
+            store.write("SET", "head", _encode(self._sign(receipts[-1])))

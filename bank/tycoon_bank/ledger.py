@@ -14,7 +14,6 @@ from tycoon_core.messages.policy import Currency
 from tycoon_core.messages.settlement import Claim, Postings, Voucher, VoucherRequest
 from tycoon_core.money import HOUR_S, format_credits, to_credits, to_micros
 
-DEFAULT_INCOME_MICROS = to_micros(Currency().income, "income")
 VOUCHER_LIFE_S = 6 * HOUR_S
 CLAIM_GRACE_S = 18 * HOUR_S
 """How long after its expiry a voucher can still be claimed, so a host that was cut off gets paid."""

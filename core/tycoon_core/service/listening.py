@@ -55,7 +55,7 @@ class Listener:
     ) -> None:
         self.ca = ca
         self.headers: dict[str, str] = {}
-        """Sent with every reply."""
+        """Sent with every reply but a WebSocket's."""
         self._sockets = sockets
         self._context = _server_context(credentials) if credentials else None
 

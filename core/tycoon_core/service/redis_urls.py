@@ -11,6 +11,8 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.service.sentinels import Sentinels
 
 REPLY_S = 10
+SYNCS_REPLICAS = (7, 2)
+"""The first Redis with WAITAOF."""
 _CONNECTIONS = 16
 _SENTINEL_REPLY_S = 0.5
 _SENTINEL_PORT = 26379
@@ -108,7 +110,7 @@ async def check_replicated(server: Server) -> None:
     if not server.replicas:
         return
     info = await server.client.info()
-    if tuple(map(int, str(info["redis_version"]).split(".")[:2])) < (7, 2):
+    if parse_version(info["redis_version"]) < SYNCS_REPLICAS:
         raise _unsafe(
             f"Redis {info['redis_version']} cannot tell when a replica has a write on disk.",
             "Use Redis 7.2 or later with Sentinel.",
@@ -124,6 +126,10 @@ async def check_replicated(server: Server) -> None:
             "so a failover could lose it.",
             f"Add ?replicas={(connected + 1) // 2} to the URL.",
         )
+
+
+def parse_version(version: object) -> tuple[int, ...]:
+    return tuple(map(int, str(version).split(".")))
 
 
 def _unsafe(detail: str, hint: str) -> InvalidInput:

@@ -39,7 +39,7 @@ _ROUND = 2
 _PAGES_AT_ONCE = 4
 _AT_ONCE: dict[routes.Route[Any] | None, int] = {
     **dict.fromkeys((routes.AUDIT, routes.USAGE, routes.QUOTE_REQUEST, routes.RERUN), 1),
-    **dict.fromkeys((routes.JOBS, routes.TASKS, routes.STATEMENT, routes.PRICES), 2),
+    **dict.fromkeys((routes.JOBS, routes.TASKS, routes.STATEMENT, routes.PRICES, routes.TRANSFER_MANY), 2),
 }
 """These do their work after a wait or under a shared lock, so a turn alone would let too many begin."""
 
