@@ -111,6 +111,8 @@ class StandIn:
                 self.link.send(link.Ready(message.key, PORT))
             case link.Forget():
                 self.ended.pop(message.key, None)
+            case link.HostAddresses():
+                self.link.learn_heads(message.heads)
             case link.Funds():
                 self.cashier.on_funds(message)
 
