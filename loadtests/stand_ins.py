@@ -8,6 +8,8 @@ end at once, `sleep N` after N seconds, and anything else when it is stopped.
 
 import asyncio
 import contextlib
+import gc
+import logging
 import math
 import multiprocessing
 import random
@@ -33,6 +35,7 @@ from tycoon_core.service.tasks import Supervisor
 from tycoon_core.signing import Key
 from tycoon_hostagent.broker_link import BrokerLink
 from tycoon_hostagent.cashier import Cashier
+from tycoon_hostagent.floor import report_every_s
 from tycoon_hostagent.state import HostState
 from tycoon_sim.deadlines.workload import kinds_of
 
@@ -55,6 +58,31 @@ class NoDisk:
         return True
 
 
+class SharedTransport(AsyncTransport):
+    """One process cannot keep thousands of calls within their time limits, so they take turns."""
+
+    def __init__(self):
+        super().__init__()
+        self.turns = asyncio.Semaphore(64)
+
+    async def run(self, steps):
+        async with self.turns:
+            return await super().run(steps)
+
+
+class LightCashier(Cashier):
+    """An agent names the accounts that need funds at each of its ticks, which stand-ins do without."""
+
+    owners = frozenset()
+
+    def provide(self, rates_micros):
+        super().provide(dict.fromkeys(self.owners, 0) | rates_micros)
+        self.owners = set(rates_micros)
+
+    def _is_idle(self, purse):
+        return purse.account not in self.owners and super()._is_idle(purse)
+
+
 class Attempt:
     def __init__(self, terms):
         self.terms, self.floor_cores, self.metered_at = terms, 0, time.monotonic()
@@ -72,11 +100,11 @@ class Attempt:
 
 class StandIn:
     def __init__(self, session, key, bank_key, offer, transport, tasks):
-        self.offer, self.tasks = offer, tasks
+        self.offer, self.tasks, self.hosts = offer, tasks, 1
         self.running, self.ended, self.price_micros, self.condition = {}, {}, 0.0, link.Condition()
         parts = SimpleNamespace(session=session, transport=transport, state=NoDisk(), host=HostState())
         self.link = BrokerLink(parts, self.hello, self.receive, self.on_link_lost, lambda: None)
-        self.cashier = Cashier(parts.state, session, transport, key, bank_key, self.link.send)
+        self.cashier = LightCashier(parts.state, session, transport, key, bank_key, self.link.send)
 
     def hello(self):
         return link.Hello(self.offer, reports([*self.running.values(), *self.ended.values()]), self.condition)
@@ -113,6 +141,9 @@ class StandIn:
                 self.ended.pop(message.key, None)
             case link.HostAddresses():
                 self.link.learn_heads(message.heads)
+                self.hosts = len(message.urls)
+                # Agents start at all moments, and so do not claim in step.
+                self.cashier.note_hosts(self.hosts * random.uniform(0.5, 1.5))
             case link.Funds():
                 self.cashier.on_funds(message)
 
@@ -190,9 +221,10 @@ class StandIn:
         status.spent_micros += self.cashier.charge(terms.owner, terms.id, due)
 
     async def keep_reporting(self, every_s):
-        await asyncio.sleep(random.random())
+        await asyncio.sleep(random.uniform(0, 5))
         while True:
-            await asyncio.sleep(every_s.value)
+            jobs = (attempt.terms for attempt in self.running.values())
+            await asyncio.sleep(every_s.value or report_every_s(self.hosts, jobs))
             if self.running:
                 for attempt in self.running.values():
                     self.meter(attempt)
@@ -205,7 +237,9 @@ def reports(attempts):
 
 
 async def serve(ticket, offers, report_s):
-    tasks, transport, urls = Supervisor(), AsyncTransport(), redemption.urls(ticket)
+    logging.disable(logging.WARNING)  # Each would say that its link is lost.
+    gc.set_threshold(10_000, 5, 1000)
+    tasks, transport, urls = Supervisor(), SharedTransport(), redemption.urls(ticket)
     guest = Session(ticket.cluster, "", Key.generate(), urls)
     guest.authorization = lambda audience: {"Authorization": f"Bearer {ticket.secret.hex()}"}
 
@@ -231,10 +265,11 @@ def offers_of(count, url, cores, mem_gib, with_cards):
 
 
 @contextlib.contextmanager
-def stand_ins(cluster, count, *, cores=32, mem_gib=256, with_cards=0, report_s=1):
+def stand_ins(cluster, count, *, cores=32, mem_gib=256, with_cards=0, report_s=0):
     """Hosts `node0` and on, labelled with a `kind` and a `rack` of 16. The first `with_cards` have two each.
 
-    Yields their process's `pid`, and `report_s`, whose `value` can be changed. Their jobs end with them.
+    Yields their process's `pid`, and `report_s`, whose `value` can be changed; at 0 it is an agent's.
+    Their jobs end with them.
     """
     ticket = tickets.from_text(cluster.client().invite_host(uses=max(count, 1)).token)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

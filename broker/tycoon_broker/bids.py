@@ -4,7 +4,7 @@ The bids of a job's tasks never add up to more than the job's, nor their allowan
 """
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
 from typing import Protocol
 
@@ -152,9 +152,6 @@ class Bids:
         rate = 0 if job.has_spent_budget else self.weigh(job)[0]
         return rate * job.hosts[host].portion / self.task_size(job)
 
-    def repace_all(self, placed: Iterable[LiveJob], now: float) -> None:
-        list(self.repace_placed({job.id: job for job in placed}, now))
-
     def repace_placed(self, placed: Mapping[int, LiveJob], now: float) -> Iterator[None]:
         buying = Buying()
         for job in filter(None, map(placed.get, list(placed))):
@@ -262,14 +259,6 @@ class Bids:
         if job.record.terms.bid.goal:
             self._steered[job.id] = job
             self._steer(job, now)
-
-    def steer_all(self, now: float) -> bool:
-        steps = self.steer(lambda: now)
-        while True:
-            try:
-                next(steps)
-            except StopIteration as end:
-                return bool(end.value)
 
     def steer(self, clock: Callable[[], float]) -> Generator[None, None, bool]:
         """Returns whether the bid of a waiting job has changed."""

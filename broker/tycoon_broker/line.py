@@ -3,8 +3,8 @@
 Those within a team's guarantee come first; then jobs that hold, by their bids for each unit of size; then the
 rest by bid; then the oldest. A team with an order of its own sends its jobs into the line one at a time.
 
-Groups that differ only in their bidder form a lane. Once a few of a lane have found no host, the rest stand
-back and are not tried, so a pass takes no longer for a longer queue.
+Groups that differ only in their bidder form a lane. In a long queue, once a few of a lane have found no host,
+the rest stand back and are not tried, so a pass takes no longer for more of them.
 """
 
 import heapq
@@ -16,7 +16,6 @@ from tycoon_broker.groups import Group, Verdicts
 from tycoon_broker.prospects import IRRESISTIBLE_MICROS
 from tycoon_broker.ranking import Ranking
 
-DEPTH = 8
 Place = tuple[tuple[int, float], int]
 """A job's rank and its id."""
 
@@ -91,8 +90,11 @@ class _Entry(NamedTuple):
 
 
 class Line:
-    def __init__(self, lanes: Iterable[Lane], ask_of: Callable[[int], Ask | None], rules: Rules) -> None:
-        self._ask_of, self._rules = ask_of, rules
+    def __init__(
+        self, lanes: Iterable[Lane], ask_of: Callable[[int], Ask | None], rules: Rules, depth: float
+    ) -> None:
+        """`depth` groups of a lane may find no host before the rest stand back."""
+        self._ask_of, self._rules, self._depth = ask_of, rules, depth
         self._heap: list[_Entry] = []
         self._behind: defaultdict[str, list[tuple[Group, Lane]]] = defaultdict(list)
         """For each team with an order of its own, the groups that are yet to enter, the next one last."""
@@ -129,7 +131,7 @@ class Line:
                     self._enter(group, lane)
                 elif is_admitted and not self._has_started:
                     self._failures[lane] += 1
-                    if self._failures[lane] > DEPTH:
+                    if self._failures[lane] > self._depth:
                         lane.send_back(group, place)
 
     def note_start(self) -> None:
@@ -140,7 +142,7 @@ class Line:
             heapq.heappush(self._heap, _Entry(place, None, group, lane))
 
     def _call_forward(self, group: Group, lane: Lane) -> None:
-        if self._failures[lane] < DEPTH:
+        if self._failures[lane] < self._depth:
             lane.bring_forward(group)
             self._enter(group, lane)
             self._keep_place(lane)

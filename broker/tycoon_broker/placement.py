@@ -6,6 +6,7 @@ starve a large one that outbids them.
 """
 
 import heapq
+import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,6 +23,7 @@ from tycoon_core.messages.advice import SchedulerCounts
 _IDLE_LANES = 64
 """Lanes are kept for a while after their last job, since the next one is often alike."""
 _SHORT_GROUPS = 16
+_DEPTH = 2
 AskOf = Callable[[int], Ask | None]
 """It gives None for a job that may not start a task now."""
 
@@ -72,7 +74,7 @@ class Queue:
 
     @property
     def is_long(self) -> bool:
-        """Whether a pass costs enough that several changes had better share one."""
+        """If so, a pass does not try every group, and several changes may share one."""
         return len(self._groups) > _SHORT_GROUPS
 
     def all_waiters(self) -> Iterator[Waiter]:
@@ -150,7 +152,7 @@ class Queue:
         for lane in self._lanes.values():
             for group in lane.front:
                 self._waiter_of.pop(group, None)
-        line = Line(self._lanes.values(), ask_of, self._rules)
+        line = Line(self._lanes.values(), ask_of, self._rules, _DEPTH if self.is_long else math.inf)
         for job_id, ask, group in line:
             self._waiter_of.pop(group, None)
             spots, awaited = group.choose(ask.weight_micros, partial(self._claims_at, ask, now))

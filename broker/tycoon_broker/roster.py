@@ -149,11 +149,9 @@ class Roster:
         self._books.hosts[host].price_micros, before = message.price_micros, self._books.clock
         changed = [self._take_report(host, report) for report in message.reports]
         books, queue = self._books, self._life.queue
-        if (
-            any(changed)
-            or books.holds_clock > before
-            or (books.clock != before and queue.minds_prices and not queue.is_long)
-        ):
+        # A long queue has a pass at the next tick, rather than one for each new price.
+        may_be_cheaper = books.clock != before and queue.minds_prices and not queue.is_long
+        if any(changed) or books.holds_clock > before or may_be_cheaper:
             self._life.schedule()
 
     def on_declined(self, host: str, message: link.Declined) -> None:
@@ -230,17 +228,11 @@ class Roster:
     def _take_report(self, host: str, report: link.Report) -> bool:
         """Whether the job's record has changed."""
         life, book, status = self._life, self._books.hosts[host], report.status
-        channel = life.links[host]
-        forget = partial(channel.send, link.Forget(report.key))
-        if report.key not in book.stakes:
-            ghosts = book.ghosts - {report.key} if status.finished else book.ghosts | {report.key}
-            self._books.set_ghosts(book, ghosts)
-            if status.finished:
-                self._records.store.then(forget)
-            else:
-                channel.send(link.Stop(report.key))
+        if (stake := book.stakes.get(report.key)) is None:
+            self._take_ghost(book, report)
             return False
-        job, attempt = self._attempt(host, report.key)
+        job = self._records.live[stake.job]
+        attempt = job.hosts[host].attempts[report.key]
         record, moved_on = job.record, status.state != attempt.status.state
         if news := self._records.news:
             news.note_report(job.id, host, attempt.status, status)
@@ -256,7 +248,7 @@ class Roster:
             record.status.started_at, touched = status.started_at, True
         if status.finished:
             life.end(job, attempt)
-            self._records.store.then(forget)
+            self._let_forget(host, report.key)
             return True
         stake = replace(
             book.stakes[report.key],
@@ -275,3 +267,15 @@ class Roster:
             life.touch(job)
         job.changes.notify()
         return touched
+
+    def _take_ghost(self, book: HostBook, report: link.Report) -> None:
+        """An attempt that the broker has given up, or whose end it has stored already."""
+        if report.status.finished:
+            self._books.set_ghosts(book, book.ghosts - {report.key})
+            self._let_forget(book.name, report.key)
+        else:
+            self._books.set_ghosts(book, book.ghosts | {report.key})
+            self._life.links[book.name].send(link.Stop(report.key))
+
+    def _let_forget(self, host: str, key: int) -> None:
+        self._records.store.then(partial(self._life.links[host].send, link.Forget(key)))

@@ -21,7 +21,6 @@ from tycoon_broker.retention import Retention
 from tycoon_broker.roster import Roster
 from tycoon_broker.rounds import Rounds
 from tycoon_broker.team_routes import TeamRoutes
-from tycoon_broker.upkeep import Upkeep, at_once
 from tycoon_broker.watch_routes import WatchRoutes
 from tycoon_core import loopback, routes, tokens
 from tycoon_core.bounds import Bounds
@@ -75,8 +74,8 @@ async def serve(
 
         directory.on_members = follow_members
         follow_members()
-        at_once((upkeep := Upkeep(life, roster)).follow_standings())
-        Rounds(life, upkeep, links, directory).start(tasks)
+        dispatcher.on_standings()
+        Rounds(life, dispatcher.upkeep, links, directory).start(tasks)
         for work in (directory.follow(), links.announce(), links.tell_time()):
             tasks.start(work)
         if seat.has_stood_by:

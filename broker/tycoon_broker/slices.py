@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 _SLICE_S = 0.0003
 """The longest stretch without a break, give or take a step."""
-_REST = 6
+_REST = 9
 """Work that repeats rests at least this many times as long as it has run."""
 
 
