@@ -7,6 +7,7 @@ import pwd
 import secrets
 import sys
 import time
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ from tycoon_hostagent.drivers import open_driver
 from tycoon_hostagent.keeper import protocol
 from tycoon_hostagent.keeper_link import KeeperLink
 from tycoon_hostagent.memory import MemoryGuard
+from tycoon_hostagent.process_cap import ProcessCap
 from tycoon_hostagent.progress import ProgressFiles
 from tycoon_hostagent.slots import Slots
 
@@ -61,7 +63,9 @@ class Host:
 
     async def connect(self):
         self._keeper, self.keeper_pid = KeeperLink(self.folder), None
-        self._slots = Slots(self.driver, self._keeper, self._progress, sorted(os.sched_getaffinity(0)))
+        parts = SimpleNamespace(driver=self.driver, keeper=self._keeper, progress=self._progress)
+        parts.cpus, parts.process_cap = sorted(os.sched_getaffinity(0)), ProcessCap(self.driver, 0)
+        self._slots = Slots(parts)
         self._listening = asyncio.create_task(self._listen())
         await until(lambda: self.keeper_pid)
         self._slots.fill()
