@@ -66,7 +66,7 @@ def race(rounds, runners, gap_s=0.02):
     samples = {name: [] for name in runners}
     for _ in range(rounds):
         for name in random.sample([*runners], len(runners)):
-            time.sleep(random.uniform(gap_s / 2, gap_s * 3 / 2))
+            time.sleep(random.uniform(0.7, 1.3) * gap_s)
             samples[name].append(runners[name]() * 1000)
     return {name: series("ms", times) for name, times in samples.items()}
 

@@ -101,7 +101,7 @@ def calls(contender, size, _):
             map_all(operator.neg, range(50))
             found[name] = series("/s", rates(map_all, operator.neg, range(count), 3))
             found[f"{name}, uneven records"] = series("/s", rates(map_all, *uneven_work(count), 1))
-        found["first result"] = series("ms", [first_s * 1000])
+        found["from no cluster to a first result"] = series("ms", [first_s * 1000])
         found |= race(scaled(50, size), {"one call": partial(timed, call, operator.neg, 1)}, gap_s=0)
         found |= race(3, {"a result of 20 MiB": partial(timed, call, os.urandom, LARGE_BYTES)}, gap_s=0)
     with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:

@@ -19,8 +19,9 @@ class Contender(contextlib.ExitStack):
     """
 
     version = ""
-    rounds, busy_rounds, command_rounds = 120, 40, 20
-    gap_s = 0.02
+    rounds, busy_rounds, command_rounds = 100, 30, 20
+    gap_s = 0.05
+    """Between starts. HyperQueue holds back a job that comes within 30 ms of the last."""
     array_tasks = 10_000
     idle_s = 5
     start_first = None

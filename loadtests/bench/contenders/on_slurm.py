@@ -45,8 +45,8 @@ def ask(*argv):
 
 
 class Slurm(Contender):
-    rounds, busy_rounds, command_rounds = 25, 8, 15
-    gap_s = 0.08
+    rounds, busy_rounds, command_rounds = 20, 8, 10
+    gap_s = 0.25  # Sooner, it would still be clearing up after the last job.
     array_tasks = 50
 
     def __init__(self):

@@ -18,7 +18,7 @@ from . import CORES, Contender, Missing
 
 class Tycoon(Contender):
     version = tycoon.__version__
-    busy_rounds = 120
+    busy_rounds = 100
     idle_s = 10
 
     def __init__(self):
@@ -85,12 +85,9 @@ class Tycoon(Contender):
         assert self.market.submit(probes.TRUE, array=range(count)).wait().tasks.succeeded == count
 
     @contextlib.contextmanager
-    def _pool(self, market):
-        with tycoon.Executor(CORES, client=market) as pool:
-            yield lambda *call: pool.submit(*call).result(), {"map": lambda *work: list(pool.map(*work))}
-
     def pool(self):
-        return self._pool(self.market)
+        with tycoon.Executor(CORES, client=self.market) as pool:
+            yield lambda *call: pool.submit(*call).result(), {"map": lambda *work: list(pool.map(*work))}
 
     def race_bids(self, size, floor):
         """Between two jobs that each want every core. Every round checks that the weights did change."""
