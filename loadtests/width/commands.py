@@ -1,8 +1,8 @@
 """Every command, from its start to its end on a pseudo-terminal. Fields are the scene's attributes."""
 
 import contextlib
-import itertools
 import os
+import re
 import shlex
 import subprocess
 import termios
@@ -86,6 +86,7 @@ WITHOUT_A_CLUSTER = [
 OF_SERVICES = ["standby", "down", "backup", "restore"]
 """These have an order, and `services` times them."""
 _FIRST_FRAME = b"\x1b[1;1H"
+_STATUS_LINE = re.compile(rb"[^\r]\x1b\[K\r\Z")
 
 
 def missing():
@@ -101,23 +102,31 @@ def _names(parser):
 
 
 def on_terminal(env, *words):
-    """A live screen is left as soon as it has been drawn."""
+    """It is silent between two writes, unless the first has left a status line. A live screen is quit."""
     ours, theirs = os.openpty()
     termios.tcsetwinsize(ours, (40, 140))
-    moments, shown = [time.perf_counter()], bytearray()
+    began = written = time.perf_counter()
+    silent_s, shown = 0, b""
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with subprocess.Popen([TYCOON, *words], env=env | {"TERM": "xterm"}, **streams) as process:
         os.close(theirs)
-        with contextlib.suppress(OSError):  # How a pseudo-terminal says that the other end is closed.
-            while data := os.read(ours, 1 << 16):
-                moments.append(time.perf_counter())
-                shown += data
-                if _FIRST_FRAME in data:
-                    os.write(ours, b"q")
-    moments.append(time.perf_counter())
+        for data in _pieces(ours):
+            if not _STATUS_LINE.search(shown):
+                silent_s = max(silent_s, time.perf_counter() - written)
+            written, shown = time.perf_counter(), (shown + data)[-2000:]
+            if _FIRST_FRAME in data:
+                os.write(ours, b"q")
+    ended = time.perf_counter()
     os.close(ours)
-    assert process.returncode == 0, (words, shown[-2000:].decode(errors="replace"))
-    return Timing(moments[-1] - moments[0], max(new - old for old, new in itertools.pairwise(moments)))
+    assert process.returncode == 0, (words, shown.decode(errors="replace"))
+    return Timing(ended - began, silent_s)
+
+
+def _pieces(descriptor):
+    """The last one is empty."""
+    with contextlib.suppress(OSError):  # How a pseudo-terminal says that the other end is closed.
+        yield from iter(partial(os.read, descriptor, 1 << 16), b"")
+    yield b""
 
 
 def cases(scene):

@@ -26,7 +26,7 @@ ROWS = [
     *(
         Row(service, f"GET {path}")
         for service in ("broker", "bank", "host")
-        for path in ("/v1/health", "/metrics", "/openapi.json")
+        for path in ("/v1/health", "/livez", "/readyz", "/metrics", "/openapi.json")
     ),
     Row("broker", "GET /dashboard"),
     Row("broker", "POST /v1/jobs", lambda _: {"command": ["true"], "require": "kind", "bid": 100}),
