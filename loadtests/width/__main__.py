@@ -7,15 +7,14 @@
   large    that history, and --hosts hosts
 
 All hosts but the head are stand-ins, each full with two jobs. One account owns all jobs and makes all calls.
-It fails if the code has something that is not timed here, or if a person would see nothing for 200 ms.
+It fails if the code has something that is not timed here, if a person would see nothing for 200 ms, or if
+something slows with history that has no need of it.
 """
 
 import argparse
 import contextlib
-import csv
 import logging
 import re
-import statistics
 import sys
 import time
 from collections import defaultdict
@@ -24,11 +23,10 @@ from pathlib import Path
 sys.path.pop(0)
 sys.path.extend([str(Path(__file__).parent.parent), str(Path(__file__).parents[2] / "tests")])
 from harness import running_cluster
-from width import commands, library, rest, scene, services, views
+from width import commands, history, library, rest, scene, services, tables, views
 
 SIZES = ("small", "history", "large")
 KINDS = {"routes": rest, "library": library, "commands": commands, "views": views, "services": services}
-PATIENCE_S = 0.2
 _ENOUGH_S = 1
 
 
@@ -54,49 +52,6 @@ def measure(cluster, size, options, rows):
     print(f"Timed the {size} cluster in {time.monotonic() - began:.0f} s.", file=sys.stderr)
 
 
-def median_s(timings):
-    return statistics.median(each.seconds for each in timings)
-
-
-def silent_s(row):
-    return max(statistics.median(each.silent_s or 0 for each in timings) for timings in row.values())
-
-
-def grows(row):
-    """By the best tries, which noise has touched least."""
-    small, history = (min((each.seconds for each in row.get(size, ())), default=0) for size in SIZES[:2])
-    return small and history > 2 * small + 0.002
-
-
-def print_rows(title, rows, sizes):
-    print(f"\n{title:<56}", *(f"{size:>9}" for size in sizes), f"{'silent':>7}")
-    for label, row in rows:
-        cells = (f"{median_s(row[size]) * 1000:9,.1f}" if size in row else " " * 9 for size in sizes)
-        print(f"  {label[:54]:<54}", *cells, f"{silent_s(row) * 1000:7,.0f}" * bool(silent_s(row)))
-
-
-def report(rows, sizes):
-    ranked = sorted(rows.items(), key=lambda item: -max(map(median_s, item[1].values())))
-    slow = [(label, row) for label, row in ranked if max(map(median_s, row.values())) > PATIENCE_S]
-    silent = [(label, row) for label, row in ranked if silent_s(row) > PATIENCE_S]
-    print_rows(f"{len(slow)} of {len(rows)} rows take over 200 ms; medians in ms", slow, sizes)
-    for title, chosen in {
-        "Grow with history": [(label, row) for label, row in ranked if grows(row)],
-        "Show nothing for over 200 ms": silent,
-    }.items():
-        print_rows(title + ": none" * (not chosen), chosen, sizes * bool(chosen))
-    return not silent
-
-
-def write_rows(path, rows, sizes):
-    with open(path, "w", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["what", *(f"{size}_ms" for size in sizes), "silent_ms"])
-        for label, row in rows.items():
-            cells = (round(median_s(row[size]) * 1000, 2) if size in row else "" for size in sizes)
-            writer.writerow([label.strip(), *cells, round(silent_s(row) * 1000) or ""])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
@@ -119,12 +74,12 @@ def main():
             scene.found(cluster)
             measure(cluster, "small", options, rows)
     if sizes != ["small"]:
-        with scene.with_history(options.jobs, options.entries, options.keep) as cluster:
-            for size in sizes["small" in sizes :]:
+        with history.cluster_with(options.jobs, options.entries, options.keep) as cluster:
+            for size in (size for size in sizes if size != "small"):
                 measure(cluster, size, options, rows)
     if options.rows:
-        write_rows(options.rows, rows, sizes)
-    sys.exit(not report(rows, sizes))
+        tables.write(options.rows, rows, sizes)
+    sys.exit(not tables.summarise(rows, sizes))
 
 
 if __name__ == "__main__":

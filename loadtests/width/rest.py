@@ -1,4 +1,7 @@
-"""Every route, as curl would call it: on a new connection, with the reply in JSON."""
+"""Every route, as curl would call it: on a new connection, with the reply in JSON.
+
+The hosts' WebSocket is timed in `services`, as they come back.
+"""
 
 import re
 from functools import partial

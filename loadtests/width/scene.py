@@ -1,22 +1,19 @@
-"""A cluster in use: its history, the hosts and jobs that it has now, and new things for calls to use up."""
+"""A cluster in use: the hosts and jobs that it has now, and new things for calls to use up."""
 
 import asyncio
 import contextlib
 import getpass
 import secrets
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import impostor
-from harness import eventually, running_cluster
+from harness import eventually
 from stand_ins import in_parallel, stand_ins
 from tycoon import AsyncClient
 from tycoon.home import Home
 from tycoon_cli.cluster import settings
 from tycoon_core import tickets, tokens
-from tycoon_core.messages.accounts import MAX_BATCH
 from tycoon_core.messages.settlement import Claim
 
 ACCOUNT, OTHER, TEAM = "ada", "bob", "lab"
@@ -24,7 +21,7 @@ FEW_HOSTS = 8
 KEYS = "keys.zip"
 """In the head's home: some backup, for a standby to take the keys from."""
 _JOBS_A_HOST = 2
-_PLAIN = {"inherit_env": False, "cwd": "/"}
+PLAIN = {"inherit_env": False, "cwd": "/"}
 
 
 def found(cluster):
@@ -51,38 +48,6 @@ def hosts(cluster, count):
     in_bulk(cluster, lambda market, at: market.revoke_host(f"node{at}"), range(count))
 
 
-def fill_jobs(cluster, count):
-    with hosts(cluster, FEW_HOSTS):
-        in_bulk(cluster, lambda market, _: market.submit(["true"], require="kind", **_PLAIN), range(count))
-        eventually(lambda: not cluster.client().jobs(everyone=True, finished=0, limit=1), 600, 0.2)
-
-
-def fill_journal(cluster, entries):
-    rows = [(OTHER, 1e-6)] * MAX_BATCH
-    for _ in range(entries // MAX_BATCH):
-        cluster.client(ACCOUNT).transfer_many(rows)
-
-
-@contextlib.contextmanager
-def with_history(jobs, entries, kept):
-    """A cluster that is filled now, or restored from the backup `kept` if an earlier run has made that."""
-    began, is_kept = time.monotonic(), kept and kept.exists()
-    with running_cluster("--cpus", "1", is_started=not is_kept) as cluster:
-        if is_kept:
-            cluster.cli("restore", kept, "--port", "0")
-            (cluster.home / KEYS).symlink_to(kept.absolute())
-        else:
-            found(cluster)
-            fill_jobs(cluster, jobs)
-            fill_journal(cluster, entries)
-            if kept:
-                cluster.cli("backup", kept)
-        print(
-            f"{'Restored' if is_kept else 'Filled'} it in {time.monotonic() - began:.0f} s.", file=sys.stderr
-        )
-        yield cluster
-
-
 class Scene:
     """Its attributes fill the fields of a command line or a path. Each `new_` one is made afresh."""
 
@@ -95,7 +60,7 @@ class Scene:
         self.head, self.broker = local.host, impostor.the_broker(cluster)
         self.agent = impostor.Impostor(cluster, tokens.host_principal(self.head), local.key("agent"))
         self.on_head = {"require": f"host={self.head}", "cpus": 0.1, "bid": 1, "inherit_env": False}
-        busy = {"require": "kind", "cpus": 24, "bid": 15, **_PLAIN}
+        busy = {"require": "kind", "cpus": 24, "bid": 15, **PLAIN}
         in_bulk(cluster, lambda market, _: market.submit(["work"], **busy), range(host_count * _JOBS_A_HOST))
         (sent := self.folder / "sent").mkdir()
         (sent / "file").write_text("text")
@@ -126,7 +91,7 @@ class Scene:
 
     @property
     def new_failed_array(self):
-        return self.market.submit(["false"], array=range(2), require="kind", bid=100, **_PLAIN).wait().id
+        return self.market.submit(["false"], array=range(2), require="kind", bid=100, **PLAIN).wait().id
 
     @property
     def new_account(self):
