@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from tycoon_broker.host_views import state_of
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_core.money import to_credits
 from tycoon_core.service.metrics import Figure
@@ -47,7 +48,7 @@ def _jobs(life: Lifecycle) -> Iterator[Figure]:
 def _hosts(life: Lifecycle) -> Iterator[Figure]:
     states = dict.fromkeys(("up", "draining", "down"), 0)
     for book in life.books.hosts.values():
-        states["down" if not book.up else "draining" if book.rules.draining else "up"] += 1
+        states[state_of(book)] += 1
     up = [book for book in life.books.hosts.values() if book.up]
     cores, prices = sum(book.offer.cores for book in up), [to_credits(book.price_micros) for book in up]
     mean = sum(price * book.offer.cores for price, book in zip(prices, up, strict=True)) / (cores or 1)

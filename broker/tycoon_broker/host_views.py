@@ -1,6 +1,7 @@
 """Hosts and their cards as users are shown them."""
 
 from collections import defaultdict
+from typing import Literal
 
 from tycoon_broker.books import HostBook
 from tycoon_broker.jobs import Attempt, LiveJob
@@ -11,6 +12,10 @@ from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.money import to_credits
 
 
+def state_of(book: HostBook) -> Literal["up", "draining", "down"]:
+    return "down" if not book.up else "draining" if book.rules.draining else "up"
+
+
 def host_view(roster: Roster, book: HostBook, now: float) -> HostInfo:
     attempts = roster.attempts_at(book.name)
     statuses = [attempt.status for _, attempt in attempts]
@@ -18,7 +23,7 @@ def host_view(roster: Roster, book: HostBook, now: float) -> HostInfo:
     return HostInfo(
         name=book.name,
         url=book.offer.url,
-        state="down" if not book.up else "draining" if book.rules.draining else "up",
+        state=state_of(book),
         driver=book.offer.driver,
         cores=book.offer.cores,
         mem_bytes=book.offer.mem_bytes,

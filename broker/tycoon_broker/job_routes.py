@@ -158,9 +158,8 @@ class JobRoutes:
         return await self._shown(call, job)
 
     async def _rerun(self, call: Call, _: None) -> JobInfo:
-        async with (
-            self._records.changing_finished
-        ):  # Or two copies of one finished job could both come to life.
+        # Without the lock, two copies of one finished job could both come to life.
+        async with self._records.changing_finished:
             job = await self._records.find(call.job_id, tasks=True)
             permissions.check_may_spend(call.caller, job.record.terms, "run it again")
             kept, awaited = None, []

@@ -75,9 +75,8 @@ async def report(
             for field, amount in zip(flat[::2], flat[1::2], strict=True):
                 user, team, column = field.decode().split(" ")
                 if is_shown(user, team or None):
-                    totals[period, user * (query.by != "team"), team * (query.by != "user")][column] += float(
-                        amount
-                    )
+                    line = period, user * (query.by != "team"), team * (query.by != "user")
+                    totals[line][column] += float(amount)
     return [
         UsageLine(
             period,

@@ -40,12 +40,8 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
             status.pid, status.progress = job.attempts[0].status.pid, job.attempts[0].status.progress
     info = link.job_info(terms, status, record.host if job.attempts or job.finished else None, viewer)
     info.hosts, info.retries, info.after = sorted(job.hosts), plan.retries, format_dependencies(record.after)
-    info.require, info.prefer, info.tolerate, info.spread = (
-        plan.require,
-        plan.prefer,
-        plan.tolerate,
-        plan.spread,
-    )
+    info.require, info.prefer = plan.require, plan.prefer
+    info.tolerate, info.spread = plan.tolerate, plan.spread
     if plan.request:
         info.alternatives, info.unusable = list(map(str, plan.request)), record.unusable
         info.alternative = record.alternative if job.course or record.launches else None

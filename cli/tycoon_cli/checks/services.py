@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TypeVar
 
 from tycoon.home import Home
@@ -98,8 +99,7 @@ class Services:
     def network(self) -> Iterator[Finding]:
         local = self.local
         if local and local.joined and {BROKER, "agent"} <= self.answering:
-            hosts = self.ask(BROKER, routes.HOSTS)
-            if any(host.name == local.host and host.state != "down" for host in hosts):
+            if self._listed and self._listed.state != "down":
                 self.answering.add("link")
                 yield Finding("link", "ok", f"The broker has {local.host} up.")
             else:
@@ -122,5 +122,9 @@ class Services:
     def own_host(self) -> HostInfo | None:
         if not (self.local and {BROKER, "agent", "link" if self.local.joined else "redis"} <= self.answering):
             return None
-        hosts = self.ask(BROKER, routes.HOSTS)
-        return next((host for host in hosts if host.name == self.local.host), None)
+        return self._listed
+
+    @cached_property
+    def _listed(self) -> HostInfo | None:
+        assert self.local
+        return next((host for host in self.ask(BROKER, routes.HOSTS) if host.name == self.local.host), None)

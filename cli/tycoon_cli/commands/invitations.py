@@ -6,7 +6,7 @@ from tycoon import Client
 from tycoon_cli import display
 from tycoon_cli.commands import accounts
 from tycoon_core.errors import InvalidInput
-from tycoon_core.messages.invitations import DEFAULT_LIFE_S, InvitationInfo, NewInvitation
+from tycoon_core.messages.invitations import DEFAULT_LIFE_S, InvitationInfo, NewInvitation, Revocation
 from tycoon_core.money import format_credits
 from tycoon_core.units import format_duration
 
@@ -50,10 +50,8 @@ def _hand_out(invitation: NewInvitation, as_json: bool) -> None:
         return
     print(invitation.token, flush=True)
     if invitation.kind == "host":
-        who, command = (
-            f"On {invitation.name or ('each server' if invitation.uses > 1 else 'the server')}",
-            "join",
-        )
+        server = invitation.name or ("each server" if invitation.uses > 1 else "the server")
+        who, command = f"On {server}", "join"
     else:
         who, command = f"As {invitation.name}", "login"
     uses = "once" if invitation.uses == 1 else f"{invitation.uses} times"
@@ -88,6 +86,14 @@ def revoke_options(parser: argparse.ArgumentParser) -> None:
     display.add_json(parser)
 
 
+def _tell_of_host(done: Revocation, client: Client) -> None:
+    returned = format_credits(done.returned)
+    print(f"The host {done.name} is revoked. {returned} credits held there went back to their accounts.")
+    for each in client.invitations():
+        if each.kind == "host" and each.state == "open" and done.name in each.used_by:
+            display.note(f"Its invitation has uses left. Close it with `tycoon invite --withdraw {each.id}`.")
+
+
 def revoke(args: argparse.Namespace) -> None:
     with Client(account=args.account) as client:
         done = (client.revoke_host if args.host else client.revoke)(args.name)
@@ -95,19 +101,7 @@ def revoke(args: argparse.Namespace) -> None:
             display.print_json(done)
             return
         if args.host:
-            returned = format_credits(done.returned)
-            print(
-                f"The host {done.name} is revoked. {returned} credits held there went back to their accounts."
-            )
-            ways_back = [
-                each.id
-                for each in client.invitations()
-                if each.kind == "host" and each.state == "open" and done.name in each.used_by
-            ]
-            for way_back in ways_back:
-                display.note(
-                    f"Its invitation has uses left. Close it with `tycoon invite --withdraw {way_back}`."
-                )
+            _tell_of_host(done, client)
         else:
             print(f"The key of {done.name} is revoked. The account keeps its money, and its jobs run on.")
             display.note(f"`tycoon invite {done.name}` lets them back in.")

@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from tycoon import Client
+from tycoon import Client, JobInfo
 from tycoon_cli import arguments, display, exits, outcomes, progress, status_line
 from tycoon_cli.relay import relay
 from tycoon_core.errors import InvalidInput, TycoonError
@@ -36,24 +36,25 @@ def bid(args: argparse.Namespace) -> None:
         display.print_json(job)
     elif job.reason == "host_unreachable":
         print(f"Job {job.id} will bid {outcomes.bid_words(job)} once its host is reachable again.")
-    elif job.state == "running" and (job.gpus or job.rent):
-        print(f"Job {job.id} bids {outcomes.bid_words(job)}. `tycoon show {job.id}` follows what that buys.")
+    elif job.state != "running":
+        print(f"Job {job.id} bids {outcomes.bid_words(job)}.")
+    else:
+        print(f"Job {job.id} bids {outcomes.bid_words(job)}. {_bought_words(job)}")
         if job.rent and job.bid == job.rent and job.bid != args.bid:
             display.note("Another job waits for what it holds, so its bid stays at the rent that it pays.")
-    elif job.state == "running" and not job.wanted_cores:
-        print(f"Job {job.id} bids {outcomes.bid_words(job)}. It is asleep, and pays nothing until it wakes.")
-    elif job.state == "running":
-        of = f"of its {format_cores(job.cpus)}" if job.host else f"cores on {', '.join(job.hosts[:5])}"
-        print(
-            f"Job {job.id} bids {outcomes.bid_words(job)}. That now buys {job.paid_cores:.2f} {of}"
-            f"{' and more hosts' * (len(job.hosts) > 5)}, and it pays {format_credits(job.paying)} credits/h."
-        )
-    else:
-        print(f"Job {job.id} bids {outcomes.bid_words(job)}.")
     if args.budget is not None:
         display.note(f"Its budget is now {format_credits(job.budget or 0)} credits.")
     elif job.reason:
         outcomes.note_state(job)
+
+
+def _bought_words(job: JobInfo) -> str:
+    if job.gpus or job.rent:
+        return f"`tycoon show {job.id}` follows what that buys."
+    if not job.wanted_cores:
+        return "It is asleep, and pays nothing until it wakes."
+    of = f"of its {format_cores(job.cpus)}" if job.host else f"cores on {outcomes.host_words(job.hosts)}"
+    return f"That now buys {job.paid_cores:.2f} {of}, and it pays {format_credits(job.paying)} credits/h."
 
 
 def _rate_or_level(text: str) -> float | str:

@@ -42,15 +42,17 @@ def quote(args: argparse.Namespace) -> None:
         print(printable(lines[0].limit))
 
 
+def _start_words(line: QuoteLine) -> str:
+    if line.starts_now:
+        return "now"
+    return display.local_time(line.plan.start_at) if line.plan and not line.limit else "waits"
+
+
 def _quote_row(line: QuoteLine) -> list[str]:
     return [
         line.urgency or "your bid",
         format_credits(line.bid),
-        "now"
-        if line.starts_now
-        else display.local_time(line.plan.start_at)
-        if line.plan and not line.limit
-        else "waits",
+        _start_words(line),
         outcomes.host_words(line.plan.hosts) if line.plan else line.host,
         f"{line.cores:.2f}",
         format_credits(line.paying),
