@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tycoon_core import timeslice
 from tycoon_core.files import Document, read_document, write_document
 from tycoon_hostagent import disk, logfile, procfs
 from tycoon_hostagent.keeper import protocol
@@ -375,4 +376,5 @@ def main(listener_fd: int) -> None:
         raise OSError("cannot become a subreaper")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    timeslice.shorten()
     Keeper(socket.socket(fileno=listener_fd)).run()

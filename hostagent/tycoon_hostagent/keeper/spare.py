@@ -21,6 +21,7 @@ from typing import NoReturn
 
 import msgspec
 
+from tycoon_core import timeslice
 from tycoon_hostagent.keeper import spawning
 from tycoon_hostagent.keeper.protocol import Failure, Prepare, Program
 
@@ -77,6 +78,7 @@ class Spare:
 def _live(place: Prepare, early: bool, stdout: int, stderr: int, control: int, orders: int) -> NoReturn:
     try:
         gc.disable()
+        timeslice.shorten()
         signal.set_wakeup_fd(-1)
         signal.pthread_sigmask(signal.SIG_BLOCK, spawning.SIGNALS)
         for target, source in {1: stdout, 2: stderr, _CONTROL: control, _ORDERS: orders}.items():
