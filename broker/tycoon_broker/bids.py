@@ -31,8 +31,6 @@ from tycoon_core.money import MAX_CREDITS, MICROS
 _STEP = 0.02
 """A smaller change of a bid is not worth a message."""
 _FEW_SHARERS = 8
-_HOPE = 2
-"""An estimate may be this many times too long."""
 _NOBODY = Member("", "user", b"")
 
 
@@ -258,27 +256,28 @@ class Bids:
         """Call whenever a job's bid is new."""
         if job.record.terms.bid.goal:
             self._steered[job.id] = job
-            self._steer(job, now)
+            self.steer(job, now)
 
-    def steer(self, clock: Callable[[], float]) -> Generator[None, None, bool]:
+    def steer_all(self, clock: Callable[[], float]) -> Generator[None, None, bool]:
         """Returns whether the bid of a waiting job has changed."""
         changed = False
         for job in list(self._steered.values()):
             if job.finished or job.record.terms.bid.goal is None:
                 if self._steered[job.id] is job:  # An array may have been run again meanwhile.
                     del self._steered[job.id]
-            elif not job.record.after and self._steer(job, clock()):
+            elif not job.record.after and self.steer(job, clock()):
                 self.amend_all(job)
                 changed |= job.waits_for_host
             yield
         return changed
 
-    def _steer(self, job: LiveJob, now: float) -> bool:
+    def steer(self, job: LiveJob, now: float) -> bool:
         """Work out the bid that the job's goal needs, and say whether it has changed."""
         terms = job.record.terms
-        assert terms.bid.goal
+        if not terms.bid.goal:
+            return False
         if job.record.plan.request and not job.attempts:
-            return self.steer_request(job, now)
+            return _set_steered(terms, outlooks.bid_for_request(job, now))
         info = link.job_info(terms, job.record.status, None, _NOBODY)
         outlook = self.outlook(job, info, now)
         credits = outlooks.strategy(terms.bid.goal).bid(outlook)
@@ -289,19 +288,6 @@ class Bids:
                 going_micros = self.standings.going.of(job.shape) / (self.next_portion(job) or 1)
                 credits = max(credits, going_micros * (1 + 2 * _STEP) / MICROS)
         return _set_steered(terms, credits)
-
-    def steer_request(self, job: LiveJob, now: float) -> bool:
-        """A waiting one bids its pace while its plan leaves it slack, and again once it is hopeless."""
-        terms, plan = job.record.terms, job.record.plan
-        if not terms.bid.goal:
-            return False
-        if not (job.due_at and terms.bid.goal.deadline):
-            return _set_steered(terms, terms.pace_micros / MICROS)
-        left_s, least_s = job.due_at - now, plan.shortest_s
-        needs_s = job.course.finish_at - now if job.course else least_s
-        is_hopeless = (left_s + (plan.fade_s or 0)) * _HOPE < least_s
-        job.hurries = (job.hurries or needs_s >= left_s * outlooks.HURRY_SPEED) and not is_hopeless
-        return _set_steered(terms, math.inf if job.hurries else terms.pace_micros / MICROS)
 
     def amend(self, job: LiveJob, host: str) -> None:
         terms, presence = job.record.terms, job.hosts.get(host)

@@ -16,8 +16,10 @@ from tycoon_core.messages.specs import Goal
 from tycoon_core.money import MICROS
 
 _SAMPLE = 64
-HURRY_SPEED = 0.5
+_HURRY_SPEED = 0.5
 """A job that would need this speed stops waiting its turn for a hold, and bids its limit."""
+_HOPE = 2
+"""An estimate may be this many times too long."""
 
 
 class Pool(NamedTuple):
@@ -85,9 +87,28 @@ def bid_for_holds(job: LiveJob, books: Books, outlook: Outlook) -> float:
     agent = MeetDeadline(goal.deadline)
     if on_card := card_outlook(job, books, outlook):
         return agent.bid(on_card)
-    needs_more = job.waits_for_host or job.record.terms.gpu_mem_bytes
-    hurries = needs_more and agent.speed_needed(outlook) >= HURRY_SPEED and not agent.has_given_up(outlook)
-    return math.inf if hurries else outlook.pace * bool(needs_more or job.record.terms.preemptible)
+    if job.waits_for_host or job.record.terms.gpu_mem_bytes:
+        return (
+            math.inf
+            if _must_hurry(agent.speed_needed(outlook), agent.has_given_up(outlook))
+            else outlook.pace
+        )
+    return outlook.pace * job.record.terms.preemptible
+
+
+def bid_for_request(job: LiveJob, now: float) -> float:
+    """The same for a waiting request, whose plan says what it needs. It does not relent once it hurries."""
+    terms, plan = job.record.terms, job.record.plan
+    if job.due_at and terms.bid.goal and terms.bid.goal.deadline:
+        left_s, least_s = job.due_at - now, plan.shortest_s
+        needs_s = job.course.finish_at - now if job.course else least_s
+        speed = math.inf if job.hurries or left_s <= 0 else needs_s / left_s
+        job.hurries = _must_hurry(speed, (left_s + (plan.fade_s or 0)) * _HOPE < least_s)
+    return math.inf if job.hurries else terms.pace_micros / MICROS
+
+
+def _must_hurry(speed_needed: float, is_hopeless: bool) -> bool:
+    return speed_needed >= _HURRY_SPEED and not is_hopeless
 
 
 def _work(job: LiveJob) -> tuple[float, float, float | None]:

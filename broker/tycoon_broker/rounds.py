@@ -7,7 +7,7 @@ from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.host_links import HostLinks
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.slices import in_slices, sparingly
-from tycoon_broker.upkeep import Upkeep
+from tycoon_broker.upkeep import Upkeep, count_usage
 from tycoon_core.service.tasks import Supervisor
 
 _TICK_S = 0.5
@@ -57,4 +57,4 @@ class Rounds:
     async def _count_usage(self) -> None:
         while True:
             await asyncio.sleep(_USAGE_S)
-            await in_slices(self._upkeep.count_usage())
+            await in_slices(count_usage(self._life))

@@ -96,7 +96,7 @@ class Snapshot:
     def _ask(self, job: LiveJob) -> Ask:
         bids, quotas, terms = self._life.bids, self._life.quotas, job.record.terms
         terms.pace_micros = bids.pace(job)
-        bids.steer_request(job, self.now)
+        bids.steer(job, self.now)
         counted, refusal = bids.weigh(job)
         if refusal or (quotas.teams.by_name and quotas.binding(quotas.request(job), {})):
             self.barred.add(job.id)
@@ -156,8 +156,7 @@ class Snapshot:
 
     def _price_of(self, holder: LiveJob) -> float:
         """The bid for each unit that would have a preemptible job make way."""
-        rate = holder.record.terms.rate_micros * (not holder.has_spent_budget)
-        return DEAD_ZONE * rate / max(1, len(holder.attempts)) / self._life.bids.task_size(holder)
+        return DEAD_ZONE * max(self._life.bids.holder_unit_micros(holder, host) for host in holder.hosts)
 
     def _preferences_for(self, prefer: str) -> dict[int, float]:
         return {at: preference(book, prefer) for at, book in enumerate(self._books)} if prefer else {}

@@ -3,6 +3,8 @@
 from tycoon_broker import usage
 from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.slices import in_slices
+from tycoon_broker.upkeep import count_usage
 from tycoon_core import routes
 from tycoon_core.errors import Forbidden, NotFound
 from tycoon_core.messages.accounts import PEOPLE
@@ -43,9 +45,7 @@ class TeamRoutes:
             return asked and (sees_all or user == caller.name or not administered.isdisjoint(path))
 
         life.records.store.check_writable()
-        life.count_usage(
-            job for job in life.placed.values() if is_shown(job.record.terms.owner, job.record.terms.team)
-        )
+        await in_slices(count_usage(life, lambda terms: is_shown(terms.owner, terms.team)))
         await life.records.store.commit()
         lines = await usage.report(life.records.store, query, is_shown, life.clock())
         if query.team and not lines:  # A removed team has a history, but a mistyped one has none.

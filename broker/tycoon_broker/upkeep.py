@@ -4,7 +4,7 @@ A live broker takes them in slices, so that they delay no request. A simulated o
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tycoon_broker import gangs
 from tycoon_broker.guarantees import Guarantees
@@ -34,15 +34,10 @@ class Upkeep:
         yield from self._tend_gangs()
         if self._roster.sweep():
             life.schedule()
-        has_changed = (yield from self._bids.steer(life.clock)) | (yield from self._landlord.tend())
+        has_changed = (yield from self._bids.steer_all(life.clock)) | (yield from self._landlord.tend())
         # A long queue does not get a pass for each report of a new price.
         if has_changed or (life.queue.is_long and life.queue.minds_prices):
             life.schedule()
-
-    def count_usage(self) -> Iterator[None]:
-        for job in list(self._life.placed.values()):
-            self._life.count_usage([job])
-            yield
 
     def _tend_gangs(self) -> Iterator[None]:
         for job in list(self._life.watched.values()):
@@ -52,6 +47,14 @@ class Upkeep:
             elif job.is_gang and job.attempts:
                 self._bids.repace(job, prices_moved=True)
             yield
+
+
+def count_usage(life: Lifecycle, is_wanted: Callable[[link.Terms], bool] = bool) -> Iterator[None]:
+    """Add what running jobs have used since it was last counted."""
+    for job in list(life.placed.values()):
+        if is_wanted(job.record.terms):
+            life.count_usage([job])
+        yield
 
 
 def at_once(steps: Iterator[None]) -> None:
