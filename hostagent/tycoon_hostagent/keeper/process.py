@@ -1,4 +1,4 @@
-"""The keeper's loop: launches jobs, copies their output to disk, and holds each exit until it is released.
+"""The keeper's loop: launches jobs, reaps them, and holds each exit until it is released.
 
 Whenever no agent is connected, exits are also on disk and no job is left stopped. The keeper ends once it
 has neither an agent nor a running job; the next one takes over from that file.
@@ -15,19 +15,19 @@ import signal
 import socket
 import tempfile
 import time
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from tycoon_core import timeslice
 from tycoon_core.files import Document, read_document, write_document
-from tycoon_hostagent import disk, logfile, procfs
+from tycoon_hostagent import logfile, procfs
 from tycoon_hostagent.keeper import protocol
 from tycoon_hostagent.keeper.batch import Batch
+from tycoon_hostagent.keeper.copier import Copier
 from tycoon_hostagent.keeper.inlet import Inlet
+from tycoon_hostagent.keeper.kept_job import KeptJob
 from tycoon_hostagent.keeper.protocol import Exit, Failure, Fate
 from tycoon_hostagent.keeper.spare import Spare, failure_of
 
@@ -36,8 +36,6 @@ _HANDOVER = Path("keeper.json")
 _SCRIPT_LINK = "script-{}"
 """Points at a job's script folder, so that the next keeper can clear up after one that was killed."""
 _DISK_RETRY_S = 1
-_LAST_WORDS_BYTES = 512 << 10
-"""What a job that has ended may still write into the disk's reserve, so that it need not wait to be over."""
 _FIRST_AGENT_S = 30
 _decode_answer = msgspec.msgpack.Decoder(int | Failure).decode
 
@@ -49,36 +47,12 @@ class Handover(Document, tag="tycoon.keeper.v1"):
     fates: list[Fate]
 
 
-@dataclass
-class _Job:
-    fate: Fate
-    log: logfile.Writer = field(default_factory=partial(logfile.Writer, "", 0))
-    last_words_end: int = 0
-    script_folder: str = ""
-    signalled: bool = False
-    """The agent may stop it with SIGSTOP."""
-    thaw_files: dict[str, str] = field(default_factory=dict)
-    control: int | None = None
-    pipes: set[int] = field(default_factory=set)
-    watched: bool = False
-    inlet: Inlet | None = None
-    batch: Batch | None = None
-
-
-class _Output(NamedTuple):
-    job: _Job
-    pipe: int
-    stream: int
-    log: logfile.Writer
-    data: bytes
-
-
 class Keeper:
     def __init__(self, listener: socket.socket) -> None:
         earlier = read_document(_HANDOVER, Handover) if _HANDOVER.exists() else Handover(None, [])
         self._lineage = earlier.lineage or os.urandom(8).hex()
         self._jobs = {
-            fate.job: _Job(msgspec.structs.replace(fate, drained=True, stalled=False))
+            fate.job: KeptJob(msgspec.structs.replace(fate, drained=True, stalled=False))
             for fate in earlier.fates
         }
         for draft in Path().glob(f".{_HANDOVER}.*"):
@@ -90,12 +64,12 @@ class Keeper:
         """Until then the file still passes the lineage on, which a launch would make untrue."""
         self._spares: dict[str, Spare] = {}
         self._parents: set[int] = set()
-        self._running: dict[int, _Job] = {}
-        self._stalled: list[_Output] = []
+        self._running: dict[int, KeptJob] = {}
         self._agent: socket.socket | None = None
         self._unsaved = False
         self._listener = listener
         self._selector = selectors.DefaultSelector()
+        self._copier = Copier(self._selector, self._tell)
         self._selector.register(listener, selectors.EVENT_READ, self._accept)
         self._wakeups, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._selector.register(self._wakeups, selectors.EVENT_READ, self._reap)
@@ -109,18 +83,13 @@ class Keeper:
                 idle = all(job.fate.exit and not job.pipes for job in self._jobs.values())
                 if (idle or self._unsaved) and self._save(last=idle) and idle:
                     return
-            self._step(_DISK_RETRY_S if self._stalled or self._unsaved else None)
+            self._step(_DISK_RETRY_S if self._copier.stalled or self._unsaved else None)
 
     def _step(self, timeout_s: float | None) -> None:
         for key, _ in self._selector.select(timeout_s):
             if self._selector.get_map().get(key.fd) is key:  # An earlier handler may have closed it.
                 key.data()
-        stalled, self._stalled = self._stalled, []
-        for output in stalled:
-            if output.pipe in output.job.pipes and self._log(output):
-                self._listen(output.job, output.pipe, output.stream)
-        for job in {job.fate.job: job for job, *_ in stalled}.values():
-            self._note_log(job)
+        self._copier.retry()
 
     def _save(self, *, last: bool) -> bool:
         ended = [job.fate for job in self._jobs.values() if job.fate.exit]
@@ -183,9 +152,7 @@ class Keeper:
                     with contextlib.suppress(OSError):  # The launch tries again, and can report the cause.
                         self._spares[message.slot] = Spare(message, early=True)
                 case protocol.Watch() if job := self._jobs.get(message.job):
-                    job.watched = True
-                    if job.log.size > message.size:
-                        self._announce_output(job)
+                    self._copier.watch(job, message.size)
                 case protocol.Feed() if (job := self._jobs.get(message.job)) and job.inlet:
                     job.inlet.feed(message)
                     self._note_hunger(job)
@@ -196,11 +163,11 @@ class Keeper:
                     if job.inlet:
                         job.inlet.close()
                     for pipe in list(job.pipes):
-                        self._close_pipe(job, pipe)
+                        self._copier.close(job, pipe)
 
     def _launch(self, launch: protocol.Launch) -> None:
         log = logfile.Writer(launch.log_path, launch.max_log_bytes)
-        job = _Job(Fate(launch.job, 0), log, thaw_files=launch.place.thaw_files)
+        job = KeptJob(Fate(launch.job, 0), log, thaw_files=launch.place.thaw_files)
         job.signalled = not launch.place.entry_files or (launch.pausable and not job.thaw_files)
         self._jobs[launch.job] = job
         spare = self._spares.pop(launch.place.slot, None)
@@ -234,14 +201,14 @@ class Keeper:
         else:
             os.close(spare.orders)
         for terminal in job.pipes:
-            self._listen(job, terminal, logfile.STDOUT)
+            self._copier.listen(job, terminal, logfile.STDOUT)
         job.control, job.pipes = spare.control, job.pipes | {spare.stdout, spare.stderr}
         self._parents.add(spare.pid)
         self._selector.register(spare.control, selectors.EVENT_READ, partial(self._learn_start, job))
-        self._listen(job, spare.stdout, logfile.STDOUT)
-        self._listen(job, spare.stderr, logfile.STDERR)
+        self._copier.listen(job, spare.stdout, logfile.STDOUT)
+        self._copier.listen(job, spare.stderr, logfile.STDERR)
 
-    def _learn_start(self, job: _Job) -> None:
+    def _learn_start(self, job: KeptJob) -> None:
         if job.control is None:
             return
         try:
@@ -256,7 +223,7 @@ class Keeper:
         result = _decode_answer(answer) if answer else Failure("The process that was to start it was killed.")
         if job.batch:
             job.log = job.batch.log()
-            job.fate.done, job.batch = job.batch.close([each.log for each in self._stalled]), None
+            job.fate.done, job.batch = job.batch.close([each.log for each in self._copier.stalled]), None
         if isinstance(result, Failure):
             result.declined &= not job.fate.done  # To decline is to say that nothing has run.
             job.fate.failure = result
@@ -265,66 +232,14 @@ class Keeper:
             job.fate.pid, job.fate.started, self._running[result] = result, True, job
             self._tell(job.fate)
 
-    def _listen(self, job: _Job, pipe: int, stream: int) -> None:
-        self._selector.register(pipe, selectors.EVENT_READ, partial(self._copy, job, pipe, stream))
-
-    def _copy(self, job: _Job, pipe: int, stream: int) -> None:
-        log = job.batch.log() if job.batch else job.log  # Before the read lets the next task begin.
-        try:
-            data = os.read(pipe, logfile.FRAME_BYTES)
-        except BlockingIOError:
-            return
-        except OSError:  # So ends a terminal's output.
-            data = b""
-        if not data:
-            self._close_pipe(job, pipe)
-            if job.fate.drained and job.fate.exit:
-                self._tell(job.fate)
-        elif not self._log(_Output(job, pipe, stream, log, data)):
-            self._selector.unregister(pipe)
-
-    def _log(self, output: _Output) -> bool:
-        """On a full disk the output waits, and with it the job: nothing is dropped."""
-        job, log, folder = output.job, output.log, os.path.dirname(output.log.path)
-        try:
-            if log.size >= job.last_words_end and not disk.has_room(folder, log.size):
-                raise OSError(errno.ENOSPC, "Only the reserve is left")
-            log.append(output.stream, output.data)
-        except OSError:
-            if os.path.isdir(folder):
-                self._stalled.append(output)
-                return False
-        if log.dropped_bytes and not job.fate.clipped:
-            self._note_log(job)
-        self._announce_output(job)
-        return True
-
-    def _note_log(self, job: _Job) -> None:
-        now = any(each is job for each, *_ in self._stalled), job.log.dropped_bytes > 0
-        if now != (job.fate.stalled, job.fate.clipped):
-            job.fate.stalled, job.fate.clipped = now
-            self._tell(job.fate)
-
-    def _note_fed(self, job: _Job, fed: protocol.Fed) -> None:
+    def _note_fed(self, job: KeptJob, fed: protocol.Fed) -> None:
         job.fate.fed = fed
         self._tell(job.fate)
 
-    def _note_hunger(self, job: _Job) -> None:
+    def _note_hunger(self, job: KeptJob) -> None:
         if job.inlet and job.inlet.has_starved and not (job.fate.starved or job.fate.exit):
             job.fate.starved = True
             self._tell(job.fate)
-
-    def _announce_output(self, job: _Job) -> None:
-        if job.watched:
-            job.watched = False
-            self._tell(protocol.Wrote(job.fate.job))
-
-    def _close_pipe(self, job: _Job, pipe: int) -> None:
-        with contextlib.suppress(KeyError):
-            self._selector.unregister(pipe)
-        os.close(pipe)
-        job.pipes.remove(pipe)
-        job.fate.drained = not job.pipes
 
     def _reap(self) -> None:
         os.read(self._wakeups, 4096)
@@ -347,10 +262,10 @@ class Keeper:
                 for slot in [slot for slot, spare in self._spares.items() if spare.pid == pid]:
                     self._spares.pop(slot).dismiss()
 
-    def _end(self, job: _Job, code: int, cpu_ns: int) -> None:
+    def _end(self, job: KeptJob, code: int, cpu_ns: int) -> None:
         self._note_hunger(job)
         job.fate.exit = Exit(code, cpu_ns, time.monotonic())
-        job.last_words_end = job.log.size + _LAST_WORDS_BYTES
+        self._copier.allow_last_words(job)
         self._tell(job.fate)
         if job.script_folder:
             _remove_script(job.script_folder)
