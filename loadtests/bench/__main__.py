@@ -78,4 +78,7 @@ def publish(args):
 
 
 args = parse_args()
-sys.exit(publish(args) if args.report else measure(args))
+try:
+    sys.exit(publish(args) if args.report else measure(args))
+except KeyboardInterrupt:
+    sys.exit(f"Interrupted. The trials that ended are in {args.results}.")

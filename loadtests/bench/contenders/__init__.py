@@ -50,5 +50,7 @@ def load(name):
     try:
         module = importlib.import_module(f".on_{name}", __name__)
     except ModuleNotFoundError as error:
-        raise Missing(f"{error.name} is not installed") from None
+        if error.name not in ("ray", "distributed", "hyperqueue"):
+            raise
+        raise Missing("it is not installed") from None
     return getattr(module, TITLES[name])()
