@@ -16,7 +16,7 @@ def read(file: BinaryIO, memo: str) -> list[tuple[str, float, str]]:
         raise InvalidInput(f"A file of transfers has at most {_MAX_BYTES >> 20} MiB.")
     try:
         rows = csv.reader(io.StringIO(data.decode("utf-8-sig"), newline=""), strict=True)
-        return [_transfer(row, rows.line_num, memo) for row in rows if row]
+        return [_transfer(row, rows.line_num, memo) for row in rows if any(row)]
     except (UnicodeDecodeError, csv.Error) as error:
         raise InvalidInput(f"The file of transfers is not CSV in UTF-8: {error}.") from None
 
