@@ -1,9 +1,9 @@
 """Hosts by the thousand, for benchmarks of a real broker and bank.
 
 Each has its own key, and the real agent's link and cashier: it reconnects, asks for vouchers and signs claims
-as an agent does. It clears its auction by the real rule and reports as often as an agent. But it stores
-nothing, has no routes, and only pretends to run jobs, each of which wants all its cores: `true` and `false`
-end at once, `sleep N` after N seconds, and anything else when it is stopped.
+as an agent does. It clears its auction by the real rule, and reports as often as an agent whose jobs are
+steady. But it stores nothing, has no routes, and only pretends to run jobs, each of which wants all its
+cores: `true` and `false` end at once, `sleep N` after N seconds, and anything else when it is stopped.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import math
 import multiprocessing
 import random
 import resource
+import signal
 import socket
 import time
 from collections import Counter
@@ -237,6 +238,7 @@ def reports(attempts):
 
 
 async def serve(ticket, offers, report_s):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # They must outlast the cancelling of their jobs.
     logging.disable(logging.WARNING)  # Each would say that its link is lost.
     gc.set_threshold(10_000, 5, 1000)
     tasks, transport, urls = Supervisor(), SharedTransport(), redemption.urls(ticket)

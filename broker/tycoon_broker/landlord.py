@@ -1,6 +1,5 @@
 """Keeps rents up to date and carries out preemption, a few times a second and only while there is a hold."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from functools import cache
@@ -50,8 +49,10 @@ class Landlord:
         for attempt in job.attempts.values():
             waiting_micros = 0 if is_paused else kept_at(attempt.host).get(attempt.key, 0)
             rent = int(waiting_micros and min(waiting_micros, rents.most_micros(job, attempt)))
+            if rent < attempt.rent_micros:  # By a whole step, or every host would be told of every drift.
+                rent = min(rent, int(attempt.rent_micros / (1 + _STEP)))
             if rent < attempt.rent_micros or rent > attempt.rent_micros * (1 + _STEP):
-                attempt.rent_micros = rent = _stepped(rent, attempt.rent_micros)
+                attempt.rent_micros = rent
                 if channel := life.links.get(attempt.host):
                     channel.send(link.Rent(attempt.key, rent))
 
@@ -83,15 +84,6 @@ class Landlord:
             quotas.guarantors(quotas.request(job), starting=False) if team else (),
             quotas.line_of(job.id) is not None,
         )
-
-
-def _stepped(rent_micros: int, before_micros: int) -> int:
-    """A fall is of a whole step at least, or a bid that drifts down would have every host told each time."""
-    return (
-        min(rent_micros, math.ceil(before_micros / (1 + _STEP)))
-        if rent_micros < before_micros
-        else rent_micros
-    )
 
 
 def _may_yield(job: LiveJob, attempt: Attempt) -> bool:

@@ -125,9 +125,7 @@ def test_anything_may_happen_between_two_steps_of_a_round(lab, seed):
     live, steps = lab.records.live, rounds()
     rebid = to_any(lambda job: lab.broker.on_bid(job, BidRequest(bid=rng.uniform(1, 99))), live)
     events = [
-        *[submit] * 2,
-        *[submit] * 2,
-        *[submit] * 2,
+        *[submit] * 6,
         rebid,
         to_any(lab.broker.on_cancel, live),
         to_any(lab.end, lab.life.placed),
