@@ -17,6 +17,7 @@ import msgspec
 
 from tycoon.home import Home
 from tycoon_cli.cluster.settings import SERVICES
+from tycoon_core import timeslice
 from tycoon_core.errors import Unavailable
 from tycoon_core.files import make_private_folder
 
@@ -67,6 +68,7 @@ def service_env() -> dict[str, str]:
 
 def take_place(home: Home, service: str) -> None:
     """Set this process up as `start` would have, once no other is that service."""
+    timeslice.shorten()
     os.umask(0o077)
     os.chdir(home.path)
     make_private_folder(home.path / "run")
@@ -97,6 +99,7 @@ def start(
             umask=0o077,
         )
         lock.write(str(child.pid))
+    timeslice.shorten(child.pid)
     return child
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from tycoon.home import Home, xdg_folder
+from tycoon_cli import status_line
 from tycoon_cli.cluster import processes
 from tycoon_cli.cluster.settings import REDIS_SOCKET, Settings
 from tycoon_core import disks
@@ -52,6 +53,7 @@ def obtain() -> str:
 
     target = _cached().parent.parent
     print(f"No redis-server on PATH. Fetching conda-forge's build into {target} (once) ...", file=sys.stderr)
+    status_line.say("Fetching Redis")
     # Unpacked aside and renamed, so that an interrupted fetch leaves nothing half there.
     with tempfile.TemporaryDirectory(dir=make_private_folder(target.parent)) as draft:
         try:
@@ -62,6 +64,7 @@ def obtain() -> str:
             ) from None
         if not target.exists():
             os.rename(Path(draft, "redis"), target)
+    status_line.say("Starting the services")
     return str(_cached())
 
 

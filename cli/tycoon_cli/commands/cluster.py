@@ -4,7 +4,7 @@ import argparse
 import contextlib
 
 from tycoon.home import Home
-from tycoon_cli import display
+from tycoon_cli import display, status_line
 from tycoon_cli.cluster import (
     lifecycle,
     network,
@@ -95,6 +95,7 @@ def down(args: argparse.Namespace) -> None:
     minds_jobs = not args.keep_jobs and (args.force or processes.running(home))
     if minds_jobs and (count := shutdown.clear(home, local, force=args.force)):
         print(f"Stopped {count} job{'s' * (count > 1)}.")
+    status_line.say("Stopping the services")
     lifecycle.down(home)
     if local.joined:
         print(f"The host {local.host} is down. `tycoon up` brings it back into the cluster.")
