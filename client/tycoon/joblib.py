@@ -70,9 +70,8 @@ class TycoonBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
             with self._lock:
                 self.executor = self.executor or Executor(max(self._size, 2), **self._options)
                 future = self.executor.submit(func)
-        except (
-            Exception
-        ) as error:  # joblib also submits from callbacks, where raising would leave it waiting.
+        except Exception as error:
+            # joblib also submits from callbacks, where raising would leave it waiting.
             future = Future()
             future.set_exception(error)
         if callback:

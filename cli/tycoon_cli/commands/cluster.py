@@ -22,9 +22,6 @@ from tycoon_core.messages.hosts import HostInfo
 from tycoon_core.units import format_cores
 
 _ROLE_S = 3
-add_listen_options = options.add_listen_options
-add_host_options = options.add_host_options
-host_wishes = options.host_wishes
 
 
 def describe(host: HostInfo) -> str:
