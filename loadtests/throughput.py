@@ -1,6 +1,7 @@
 """Bids at one host and durable transfers a second, through REST, each beside its floor in the same run.
 
-python loadtests/throughput.py [--only bids|transfers] [--seconds S] [--rounds N] [--jobs N] [--batch N]
+python loadtests/throughput.py [--only bids|transfers] [--seconds S] [--rounds N] [--jobs N]
+    [--batch N] [--connections N]
 
 The load comes from `wrk`. Contenders take turns, and each figure is the median of the rounds. A reply that is
 not a success fails the run, and so do balances that do not show every transfer, and a fault in the audit.
@@ -81,7 +82,7 @@ def cpu_s(pid):
     return time.clock_gettime(~pid << 3 | 2)
 
 
-def load(service, calls, seconds, connections=CONNECTIONS, *, keyed=False, each=1):
+def load(service, calls, seconds, connections, *, keyed=False, each=1):
     """Repeat `calls`, as (method, path, token, body). Each counts as `each` operations."""
     key = [uuid.uuid4().hex[:24]] * keyed
     rows = ([method, path, f"Bearer {token}", json.dumps(body), *key] for method, path, token, body in calls)
@@ -140,7 +141,7 @@ def bare_service():
             server.join()
 
 
-def bids(seconds, rounds=3, jobs=100):
+def bids(seconds, rounds=3, jobs=100, connections=CONNECTIONS):
     """Every request changes the bid of one of the host's jobs. The bare handler gets the same requests."""
     with bare_service() as bare, running_cluster() as cluster:
         market, agent = cluster.user(balance=100_000), cluster.service("agent")
@@ -150,8 +151,8 @@ def bids(seconds, rounds=3, jobs=100):
             job.wait(until="started")
         calls = [("PUT", f"/v1/jobs/{job.id}/bid", token, {"bid": bid}) for bid in (2, 3) for job in sleepers]
         contenders = {
-            "floor": lambda: load(bare, calls, seconds),
-            "at the host": lambda: load(agent, calls, seconds),
+            "floor": lambda: load(bare, calls, seconds, connections),
+            "at the host": lambda: load(agent, calls, seconds, connections),
         }
         rates = race(f"Bids among {jobs} jobs", rounds, contenders)
         eventually(lambda: all(job.show().bid in (2, 3) for job in sleepers))
@@ -178,7 +179,7 @@ def script_loop(cluster, seconds):
     return Rate(len(each), len(each) / sum(each), used_s / len(each) * 1e6, p99_ms)
 
 
-def transfers(seconds, rounds=3, batch=BATCH):
+def transfers(seconds, rounds=3, batch=BATCH, connections=CONNECTIONS):
     """Accounts pay as many others, each call under its own key. All of them have an income meanwhile."""
     with running_cluster() as cluster:  # It ends with an audit.
         payers, payees = ([cluster.user() for _ in range(ACCOUNTS)] for _ in range(2))
@@ -188,21 +189,24 @@ def transfers(seconds, rounds=3, batch=BATCH):
         many = {"transfers": list(itertools.islice(itertools.cycle(gifts), batch))}
         batches = [("POST", "/v1/transfer-batches", token, many) for token in tokens]
 
-        def gap():
-            """Incomes are equal, so only transfers widen it."""
+        def made():
+            """Incomes are equal, so only transfers widen the gap between payees and payers."""
             balances = {each.name: each.balance for each in cluster.client().accounts()}
-            return sum(balances[a.account] - balances[b.account] for a, b in zip(payees, payers, strict=True))
+            gap = sum(balances[a.account] - balances[b.account] for a, b in zip(payees, payers, strict=True))
+            return round(gap / (2 * GIFT))
 
-        def checked(calls, connections, each):
-            before = gap()
-            rate = load(bank, calls, seconds, connections, keyed=True, each=each)
-            extra = round((gap() - before) / (2 * GIFT)) - rate.count
-            assert 0 <= extra <= connections * each, f"{rate.count} were answered, and {extra} more moved"
+        def checked(calls, at_once, each):
+            """wrk leaves one call unanswered on each connection, which the bank may yet see through."""
+            rate = load(bank, calls, seconds, at_once, keyed=True, each=each)
+            answered.append(rate.count)
+            unanswered.append(at_once * each)
+            assert sum(answered) <= made() - before <= sum(answered) + sum(unanswered)
             return rate
 
+        before, answered, unanswered = made(), [], []
         contenders = {
             "floor": lambda: script_loop(cluster, seconds),
-            "single": lambda: checked(singles, CONNECTIONS, 1),
+            "single": lambda: checked(singles, connections, 1),
             "batched": lambda: checked(batches, BATCH_CONNECTIONS, batch),
         }
         return race("Durable transfers", rounds, contenders)
@@ -215,13 +219,14 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=100, help="on the host")
     parser.add_argument("--batch", type=int, default=BATCH, help="transfers in a batch")
+    parser.add_argument("--connections", type=int, default=CONNECTIONS, help="for all but batches")
     args = parser.parse_args()
     if not shutil.which("wrk"):
         sys.exit("This needs wrk: apt install wrk.")
     if args.only != "transfers":
-        bids(args.seconds, args.rounds, args.jobs)
+        bids(args.seconds, args.rounds, args.jobs, args.connections)
     if args.only != "bids":
-        transfers(args.seconds, args.rounds, args.batch)
+        transfers(args.seconds, args.rounds, args.batch, args.connections)
 
 
 if __name__ == "__main__":
