@@ -1,5 +1,6 @@
 """Services are killed outright and brought back. Jobs run once, and nothing that was promised is lost."""
 
+import contextlib
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ import pytest
 
 import tycoon
 from harness import eventually, is_alive, kill, running_cluster
+from tycoon.home import Home
+from tycoon_cli.cluster import lifecycle, settings
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +147,24 @@ def test_nothing_is_accepted_while_redis_is_down(cluster, market):
 
 def test_jobs_start_while_the_bank_is_down(cluster, market):
     cluster.kill("bank")
+    assert market.submit(["true"]).wait(30).exit_code == 0
+
+
+def test_broker_that_starts_without_the_bank_says_so_until_it_is_back(cluster, market):
+    def refusal():
+        with pytest.raises(tycoon.Unavailable) as refused:
+            market.hosts()
+        return refused.value.detail
+
+    cluster.kill("broker", "bank")
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        home = Home(cluster.home)
+        started = pool.submit(lifecycle._restore, home, settings.require(home), {"broker"}, stack)
+        try:
+            eventually(lambda: "until the bank answers" in refusal(), 60)
+        finally:
+            cluster.cli("up")
+        started.result()
     assert market.submit(["true"]).wait(30).exit_code == 0
 
 

@@ -32,6 +32,8 @@ _CLOCK_S = 10
 _TOLD_AT_ONCE = 8
 _BYTES_PER_S = 20 << 20
 """Of announcements. Each lists all accounts or all hosts, and goes to all hosts."""
+_VOUCHERS_AT_ONCE = 64
+"""Each takes a connection to the bank, and after an outage every host asks."""
 _SUMMONS_AT_ONCE = 64
 _SUMMONS_S = 3
 
@@ -89,6 +91,7 @@ class HostLinks:
         self._heads = heads
         self.vetting, self._funding = Vetting(life), Funding(life)
         self._being_funded: set[tuple[str, str]] = set()
+        self._bank_calls = asyncio.Semaphore(_VOUCHERS_AT_ONCE)
         self._open: dict[_HostLink, None] = {}
         self._members = _Announcement(link.Members([]))
         self._addresses = _Announcement(link.HostAddresses(life.books.urls))
@@ -192,7 +195,8 @@ class HostLinks:
         )
         request = VoucherRequest(wanted.voucher, wanted.account, tokens.host_principal(host), micros)
         try:
-            voucher = await self._transport.run(self._session.call(tokens.BANK, routes.VOUCHER, request))
+            async with self._bank_calls:
+                voucher = await self._transport.run(self._session.call(tokens.BANK, routes.VOUCHER, request))
             end.send(link.Funds(wanted.account, wanted.voucher, voucher, bank_answered=True))
         except TycoonError as refusal:
             # Only the ledger's own refusal shows that no earlier try has had funds held under this id.

@@ -1,5 +1,6 @@
 """Puts the broker together and serves it."""
 
+import asyncio
 import time
 from typing import NamedTuple
 
@@ -24,12 +25,19 @@ from tycoon_broker.team_routes import TeamRoutes
 from tycoon_broker.watch_routes import WatchRoutes
 from tycoon_core import loopback, routes, tokens
 from tycoon_core.bounds import Bounds
+from tycoon_core.errors import Unavailable
+from tycoon_core.service import standby
 from tycoon_core.service.leadership import Seat
 from tycoon_core.service.listening import Listener
+from tycoon_core.service.monitor import Monitor
 from tycoon_core.service.store import Store
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.service.web import Api
 from tycoon_core.signing import Key
+
+_SILENT_WAIT_S = 2
+"""A bank that starts with the broker answers within this, so first callers wait and are not turned away."""
+_TAKEOVER_S = 8
 
 
 class BrokerConfig(NamedTuple):
@@ -46,6 +54,26 @@ class BrokerConfig(NamedTuple):
     host_timeout_s: float | None = None
 
 
+async def _await_bank(directory: DirectoryCopy, seat: Seat, listener: Listener) -> None:
+    """Without the bank's keys, no caller can be told from a stranger."""
+
+    async def turn_away() -> None:
+        await asyncio.sleep(_SILENT_WAIT_S)
+        if directory.bank_answers:  # It has not failed yet, so a standby may be taking over.
+            await asyncio.sleep(_TAKEOVER_S)
+        monitor = Monitor(tokens.BROKER)
+        monitor.checks.append(lambda: {"bank": False})
+        why = Unavailable(
+            "The broker has just started, and cannot serve until the bank answers.",
+            "See `tycoon status`; `tycoon up` starts what is down.",
+        )
+        await standby.refuse_all(seat, listener, monitor, why)
+
+    waiting = Supervisor()
+    waiting.start(turn_away())
+    await waiting.watch(directory.fetch())
+
+
 async def serve(
     config: BrokerConfig, store: Store, listener: Listener, tasks: Supervisor, seat: Seat
 ) -> None:
@@ -58,7 +86,7 @@ async def serve(
     transport = AsyncTransport(loopback.Ports(session.own_urls))
     try:
         directory = DirectoryCopy(session, transport)
-        await directory.fetch()
+        await _await_bank(directory, seat, listener)
         await records.load()
         life = Lifecycle(records, lambda name: directory.standings[name], session.now)
         roster = Roster(life, time.monotonic, config.host_timeout_s)
