@@ -9,6 +9,7 @@ import select
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -86,7 +87,7 @@ class Stamps:
     """A job that tells the time through a named pipe, so that nothing polls."""
 
     def __init__(self):
-        os.mkfifo(path := os.path.abspath(f"stamps-{id(self)}"))
+        os.mkfifo(path := f"{tempfile.mkdtemp(dir=os.getcwd())}/stamps")
         self.job = ["/bin/sh", "-c", f"exec date +%s%N >{path}"]
         self._pipe = os.open(path, os.O_RDWR)
 

@@ -5,10 +5,12 @@ import subprocess
 from functools import cached_property, partial
 from pathlib import Path
 
-import ray
-
 from .. import probes
 from . import CORES, Contender
+
+# Ray reads these as it is imported. Despite its name, the second keeps it on loopback on Linux too.
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+import ray
 
 ADDRESS = "127.0.0.1"
 
@@ -18,8 +20,6 @@ class Ray(Contender):
     command_rounds = 4
 
     def _start_head(self, *, dashboard):
-        # Despite its name, the second keeps Ray on loopback on Linux too.
-        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
         Path("~/ray_bootstrap_config.yaml").expanduser().write_text("{}")  # Or it asks which cloud this is.
         probes.run_quietly(["ray", "get-auth-token", "--generate"])
         options = {
