@@ -5,9 +5,8 @@ from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.prospects import prospect
 from tycoon_core.messages.jobs import PlanInfo
 from tycoon_core.money import HOUR_S, format_credits, to_credits
+from tycoon_core.text import some_of
 from tycoon_core.units import format_duration
-
-_HOSTS_SHOWN = 4
 
 
 def plan_info(life: Lifecycle, job: LiveJob, course: Course) -> PlanInfo:
@@ -33,11 +32,9 @@ def plan_info(life: Lifecycle, job: LiveJob, course: Course) -> PlanInfo:
 
 
 def words(job: LiveJob, plan: PlanInfo, now: float) -> str:
-    more = len(plan.hosts) - _HOSTS_SHOWN
-    hosts = ", ".join(plan.hosts[:_HOSTS_SHOWN]) + f" and {more:,} more" * (more > 0)
     start = f"in {format_duration(plan.start_at - now)}" if plan.start_at > now else "now"
     said = (
-        f"It is planned to start on {hosts} {start} "
+        f"It is planned to start on {some_of(plan.hosts)} {start} "
         f"and to finish in {format_duration(max(0, plan.finish_at - now))}, "
         f"for about {format_credits(plan.cost)} credits."
     )

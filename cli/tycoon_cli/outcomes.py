@@ -4,6 +4,7 @@ from tycoon_cli import display, exits
 from tycoon_core.messages.cards import IDLE_S
 from tycoon_core.messages.jobs import JobInfo, TaskCounts, TaskInfo
 from tycoon_core.money import format_credits
+from tycoon_core.text import some_of
 from tycoon_core.units import format_cores, format_duration, format_size
 
 _REASON_WORDS = {
@@ -73,7 +74,7 @@ def size_words(job: JobInfo) -> str:
 
 
 def host_words(hosts: list[str]) -> str:
-    return ", ".join(hosts) if len(hosts) <= 4 else f"{hosts[0]} and {len(hosts) - 1:,} more"
+    return some_of(hosts) if len(hosts) <= 4 else some_of(hosts, 1)
 
 
 def bid_words(job: JobInfo) -> str:

@@ -12,11 +12,10 @@ from tycoon_core.messages.policy import ROLLS, Difference, KeyChange, TeamInfo
 from tycoon_core.messages.teams import Amount, Team, lineage
 from tycoon_core.money import format_credits
 from tycoon_core.team_values import written
-from tycoon_core.text import printable
+from tycoon_core.text import printable, some_of
 from tycoon_core.units import format_size
 
 _HEADERS = ("TEAM", "STATE", "WEIGHT", "INCOME cr/h", "RUNNING", "WAITING", "USED", "MIN", "MAX", "MEMBERS")
-_MEMBERS_SHOWN = 4
 
 
 def print_tree(teams: Sequence[TeamInfo]) -> None:
@@ -31,8 +30,7 @@ def print_tree(teams: Sequence[TeamInfo]) -> None:
 
 
 def _row(team: TeamInfo, stopped: bool) -> list[str]:
-    use, names = team.use, list(team.incomes)
-    more = len(names) - _MEMBERS_SHOWN
+    use = team.use
     return [
         "  " * team.name.count(".") + team.name,
         "stopped" if stopped else "open",
@@ -41,7 +39,7 @@ def _row(team: TeamInfo, stopped: bool) -> list[str]:
         *((str(use.running), str(use.waiting), amount_words(use.used)) if use else "---"),
         amount_words(use.min if use and team.min else team.min),
         amount_words(use.max if use and team.max else team.max, zeros=True),
-        ", ".join(names[:_MEMBERS_SHOWN]) + f" and {more} more" * (more > 0),
+        some_of(list(team.incomes)),
     ]
 
 

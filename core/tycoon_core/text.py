@@ -32,6 +32,10 @@ def has_nul(texts: Sequence[OsText]) -> bool:
         return any(b"\0" in text_bytes(text) for text in texts)
 
 
+def some_of(names: Sequence[str], shown: int = 4) -> str:
+    return ", ".join(names[:shown]) + f" and {len(names) - shown:,} more" * (len(names) > shown)
+
+
 def printable(text: OsText) -> str:
     """Spell out control characters, so that the text can neither move the cursor nor forge a line."""
     decoded = text if isinstance(text, str) else text.raw.decode(errors="backslashreplace")
