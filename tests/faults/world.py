@@ -248,7 +248,7 @@ class World:
             "tycoon.async_transport.AsyncTransport._exchange": net.exchange,
             "tycoon.async_transport.AsyncTransport.http": net,
             "tycoon_core.service.redis_urls.connect": lambda url: Server(database.Client(self.database)),
-            "tycoon_core.service.standby.refuse_all": lambda seat, to, _: to.serve(network.Standby(seat)),
+            "tycoon_core.service.standby.refuse_all": lambda seat, to, *_: to.serve(network.Standby(seat)),
             "tycoon_core.ages.RunningTime.__init__": functools.partialmethod(
                 RunningTime.__init__, monotonic=loop.monotonic
             ),
