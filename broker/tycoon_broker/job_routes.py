@@ -114,7 +114,7 @@ class JobRoutes:
 
     async def _jobs(self, call: Call, query: jobs.JobsQuery) -> list[JobInfo]:
         owner = None if query.everyone else call.caller.name
-        live = [job for job in self._records.live.values() if owner in (None, job.record.terms.owner)]
+        live = (self._records.live if owner is None else self._records.live_of[owner]).values()
         unfinished = [job for job in live if not job.finished]
         shown = heapq.nsmallest(query.limit, unfinished, key=lambda job: not job.attempts)
         if len(unfinished) < len(live):

@@ -46,6 +46,8 @@ class Records:
         self.changing_finished = asyncio.Lock()
         """Held from reading a finished job until it has been run again or deleted."""
         self.live: dict[int, LiveJob] = {}
+        self.live_of: defaultdict[str, dict[int, LiveJob]] = defaultdict(dict)
+        """The same, by owner."""
         self.burdens = Burdens()
         self.last_id = self._deleted_up_to = 0
         self.ended = dict.fromkeys(FINISHED, 0)
@@ -72,6 +74,7 @@ class Records:
                 job.payload = payload
                 if job.is_array and (lines := await read("HGET", "lines", job.id)):
                     job.lines = Lines.unpack(lines)
+                self.live_of[record.terms.owner][job.id] = job
                 self.burdens.add(job)
         for attempt in (await self._table("attempts", Attempt)).values():
             self.live[attempt.job].add(attempt)
@@ -125,6 +128,7 @@ class Records:
         """Enter a new job, or an array that is run again. It is stored by the `save` that must follow."""
         assert job.payload is not None
         self.live[job.id], self.last_id = job, max(self.last_id, job.id)
+        self.live_of[job.record.terms.owner][job.id] = job
         self.burdens.add(job)
         self.store.write("SET", "last_id", self.last_id)
         self.store.write("SADD", "unfinished", job.id)
@@ -215,6 +219,7 @@ class Records:
     def _drop(self, job: LiveJob) -> None:
         if job.finished:
             self.live.pop(job.id, None)
+            self.live_of[job.record.terms.owner].pop(job.id, None)
 
     def drop_rerun(self, job_id: int, *, keep_upload: bool = False) -> None:
         if not keep_upload:
