@@ -10,6 +10,7 @@ audit found a problem, or a statement differs from what the account's jobs say t
 
 import argparse
 import contextlib
+import functools
 import logging
 import os
 import random
@@ -49,7 +50,11 @@ class Lab:
         if hosts != {"127.0.0.1"} and not options.tycoon_remote:
             raise SystemExit("That cluster is not on 127.0.0.1. If it is yours to load, add --tycoon-remote.")
         self.admin = self.stack.enter_context(tycoon.Client(home=self.home.path))
-        self.unix_user = self.admin.balance().unix_user
+
+    @functools.cached_property
+    def unix_user(self):
+        """Not asked at the start of a test, which Locust may cut short on a worker if it waits."""
+        return self.admin.balance().unix_user
 
     def enrol(self):
         self.admin.add_account(name := self.prefix + secrets.token_hex(4), unix_user=self.unix_user)
@@ -120,6 +125,7 @@ def open_lab(environment, **_):
     environment.is_throwaway = not options.tycoon_home
     try:
         environment.lab = Lab(options)
+        environment.lab.members()  # Only an administrator of a cluster that is up gets past this.
     except tycoon.TycoonError as error:
         raise SystemExit(str(error)) from None
     environment.events.quitting.add_listener(audit)
