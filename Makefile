@@ -6,7 +6,7 @@ ON_FIRST_CORE = taskset --cpu-list $(shell $(PYTHON) -c 'import os; print(min(os
 # Tests and benchmarks start thousands of processes, each of which would compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live test-measures test-beside test-unit lint bench loadtest faults chaos test-cgroup-v2 clean
+.PHONY: demo test test-live test-measures test-beside test-unit lint bench scale width loadtest faults chaos test-cgroup-v2 clean
 
 demo: .venv/installed
 	$(BIN)/tycoon demo
@@ -42,8 +42,18 @@ bench: build/bench-venv/bin/pip $(PEERS)/bin/pip
 	build/bench-venv/bin/pip install --quiet .
 	build/bench-venv/bin/python -m loadtests.bench $(ARGS)
 
+# A master and two workers for each crowd. Options in ARGS override these.
 loadtest: .venv/installed-dev
-	$(BIN)/locust -f loadtests/locustfile.py --headless --only-summary -u 50 -r 25 -t 20s
+	for crowd in Steady DeadlineRush RebidStorm; do \
+		$(BIN)/locust -f loadtests/locustfile.py --headless --only-summary --processes 2 \
+			--master-bind-host 127.0.0.1 -u 1000 -r 100 -t 35s -s 30 $(ARGS) $$crowd || exit; \
+	done
+
+scale: .venv/installed
+	$(BIN)/python loadtests/scale.py $(ARGS)
+
+width: .venv/installed-dev
+	$(BIN)/python loadtests/width $(ARGS)
 
 faults: .venv/installed-dev
 	$(BIN)/python loadtests/faults.py --seeds 10000

@@ -67,7 +67,7 @@ class Inquiry:
     def await_ready(self, has_ended: Mapping[str, Callable[[], bool]]) -> None:
         """A joined host whose broker is away is as ready as it can be: its agent will keep trying."""
         deadline, trouble = time.monotonic() + _READY_S, ""
-        while time.monotonic() < deadline:
+        while (asked_at := time.monotonic()) < deadline:
             for service, ended in has_ended.items():
                 if ended():
                     raise processes.failure_to_start(self._home, service)
@@ -78,7 +78,8 @@ class Inquiry:
                 if error.code == "disk_full":
                     raise
                 trouble = f" {error.detail}"
-            time.sleep(_POLL_S)
+            # Listing a thousand hosts is slow, and must leave the broker time to link to them.
+            time.sleep(_POLL_S + min(time.monotonic() - asked_at, _LOOPBACK_ANSWER_S))
         raise Unavailable(
             f"The cluster was not ready in {_READY_S} s.{trouble}",
             f"The logs are in {self._home.path / 'run'}.",
