@@ -2,7 +2,7 @@
 
     python loadtests/cycle.py [--hosts 256] [--requests 200] [--rounds N]
 
-The hosts are stand-ins that speak the real protocol, in racks of 16, with two cards each that are all held. A
+The hosts are stand-ins, in racks of 16, with two cards each that are all held. A
 fifth of the requests are gangs, in one rack or across racks. Bids go to a real job on a real agent.
 """
 

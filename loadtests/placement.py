@@ -1,6 +1,7 @@
-"""The cost of a scheduling pass after one host changes, beside a scan of every host for every group.
+"""The cost of a scheduling pass after one host changes, beside the same pass with a scan of every host.
 
-Both are the broker's own handler for a host's report, run in one process with no sockets or disk.
+Both are the broker's own code for a host's report and the pass that follows, in one process with
+no sockets or disk.
 
 python loadtests/placement.py [--hosts N] [--tasks N] [--groups N] [--scans N]
 """
@@ -65,7 +66,10 @@ def events(lab, count):
         reports = host.run()
         reports.reports[0].status.wanted_cores = 3.94
         started = time.perf_counter()
-        lab.hear(host, reports)
+        lab.roster.on_reports(host.name, reports)
+        if lab.life.queue.is_long:  # Its pass comes with the next tick.
+            lab.life.schedule()
+        lab.store.sync()
         times.append(time.perf_counter() - started)
         placements.append([assign.terms.id for assign in host.of(link.Assign)[1:]])
     return times, placements

@@ -77,7 +77,11 @@ async def for_each(cluster, accounts, call, items):
 
 
 def time_calls(user, seconds):
-    """A submitted job waits. A started one holds nothing, so it goes to the best of all the hosts at once."""
+    """A submitted job waits. A started one holds nothing, so it goes to the best of all the hosts at once.
+
+    A start and a bid also wait for the one process that plays every host. A real bid is at the head's agent.
+    """
+    (real := user.submit(["sleep", "3600"], require="!kind", bid=1)).wait(until="started")
     times, draw, until = defaultdict(list), random.Random(1), time.monotonic() + seconds
 
     def timed(name, call):
@@ -95,9 +99,11 @@ def time_calls(user, seconds):
         waiting = timed("submit", lambda: user.submit(**random_job(draw)))
         running = timed("start", start)
         timed("bid", lambda job=running: job.set_bid(draw.uniform(0.3, 2)))
+        timed("real bid", lambda: real.set_bid(draw.uniform(0.3, 2)))
         timed("show", waiting.show)
         for job in (waiting, running):
             user.cancel(job.id, wait=False)
+    real.cancel()
     cuts = {name: statistics.quantiles(each, n=100, method="inclusive") for name, each in times.items()}
     return {
         name: {"median": cut[49], "p99": cut[98], "calls": len(times[name])} for name, cut in cuts.items()
@@ -148,13 +154,14 @@ def measure(hosts, jobs, seconds):
             with meter.phase("calls", results) as figures:
                 figures["ms"] = time_calls(user, seconds)
             for name, ms in figures["ms"].items():
-                print(f"    {name:8}median {ms['median']:6.1f} ms, p99 {ms['p99']:6.1f} ms, of {ms['calls']}")
+                print(f"    {name:9}median {ms['median']:6.1f} ms, p99 {ms['p99']:6.1f} ms, of {ms['calls']}")
             results["restart"] = restart = restart_broker(cluster)
             print(
                 "  restart: answers in {answers_s:.1f} s, all hosts back in {hosts_back_s:.1f} s".format(
                     **restart
                 )
             )
+            fleet.report_s.value = 60  # Reports would only slow the clearing away.
             with meter.phase("cancel", results):
                 newest_first = reversed(range(jobs))
                 uvloop.run(

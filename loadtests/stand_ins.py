@@ -19,6 +19,7 @@ import socket
 import time
 from collections import Counter
 from types import SimpleNamespace
+from unittest import mock
 
 import uvloop
 
@@ -240,6 +241,7 @@ def reports(attempts):
 async def serve(ticket, offers, report_s):
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # They must outlast the cancelling of their jobs.
     logging.disable(logging.WARNING)  # Each would say that its link is lost.
+    mock.patch("tycoon_hostagent.cashier._ROUND_S", 4).start()  # Its look for idle vouchers to give back.
     gc.set_threshold(10_000, 5, 1000)
     tasks, transport, urls = Supervisor(), SharedTransport(), redemption.urls(ticket)
     guest = Session(ticket.cluster, "", Key.generate(), urls)
