@@ -1,7 +1,5 @@
 """Brief tasks run in batches, and each is still a task of its own. Those of one batch have one parent."""
 
-from collections import Counter
-
 import pytest
 
 from harness import BUSY, eventually, is_alive
@@ -62,7 +60,16 @@ def test_lines_scripts_retries_and_output_files_are_each_tasks_own(market, tmp_p
         assert (tmp_path / f"out-{n}").read_text() == "".join(f"line{n} {n} {each}\n" for each in tries)
 
 
-def test_task_that_kills_its_parent_makes_no_other_run_twice(market, tmp_path):
-    job = shell(market, "echo $n >>ran; [ $n != 50 ] || kill -9 $PPID", 80, throttle=1, cwd=tmp_path)
-    assert job.wait().tasks.succeeded >= 79
-    assert Counter((tmp_path / "ran").read_text().split()) == Counter(map(str, range(80)))
+def test_task_that_outlives_its_parent_succeeds_and_no_other_runs_twice(market, tmp_path):
+    code = "echo $n >>ran; [ $n != 30 ] || { sleep 0.1; kill -9 $PPID; sleep 0.05; }"
+    assert shell(market, code, 40, throttle=1, cwd=tmp_path).wait().state == "succeeded"
+    assert (tmp_path / "ran").read_text().split() == list(map(str, range(40)))
+
+
+def test_task_finds_its_script_and_its_folder_whatever_the_last_did_to_them(market, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    (script := tmp_path / "job.sh").write_text(
+        f"#!/bin/sh\ntouch here && rm -r {folder} && mkdir {folder} || exit\n"
+        '[ $((TYCOON_TASK_ID % 7)) != 6 ] || rm -f "$0" || true\n'
+    )
+    assert market.submit(script=script, array=range(20), throttle=1, cwd=folder).wait().state == "succeeded"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_core.each_line import growth_bytes
-from tycoon_core.messages.batches import BATCH_S, MOST_FOLLOWERS, Done, Follower
+from tycoon_core.messages.batches import BATCH_S, CLIPPED, MOST_FOLLOWERS, Done, Follower
 from tycoon_core.messages.link import Status
 
 _BRIEF_S = BATCH_S / 4
@@ -61,6 +61,7 @@ def settle(job: LiveJob, attempt: Attempt, status: Status, done: list[Done]) -> 
         job.tasks.end(task.position, "succeeded", retries=0)
         task.status = Status(
             state="succeeded",
+            detail=CLIPPED if each.is_clipped else None,
             exit_code=0,
             pid=each.pid,
             started_at=each.started_at,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from tycoon_core.messages.batches import CLIPPED
 from tycoon_core.messages.inputs import PATIENCE_S
 from tycoon_core.messages.link import Report
 from tycoon_core.service.tasks import Changes
@@ -70,8 +71,7 @@ class HostJob:
         clipped = self.fate and self.fate.clipped
         if not (clipped or self.refusal):
             return detail
-        about_log = "Its log went over the host's --max-log, so only its start and its end are kept."
-        return " ".join(filter(None, (detail, self.refusal, about_log if clipped else None)))
+        return " ".join(filter(None, (detail, self.refusal, CLIPPED if clipped else None)))
 
     @property
     def bid_micros(self) -> float:

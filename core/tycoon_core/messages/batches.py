@@ -7,6 +7,7 @@ import msgspec
 MOST_FOLLOWERS = 512
 BATCH_S = 0.25
 """After this a host starts no more of a batch's tasks, and hands the rest back."""
+CLIPPED = "Its log went over the host's --max-log, so only its start and its end are kept."
 _Figure = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 60)]
 
@@ -27,3 +28,4 @@ class Done(msgspec.Struct, array_like=True, gc=False):
     ended_at: _Figure
     cpu_s: _Figure
     output_bytes: _Count | None = 0
+    is_clipped: bool = False

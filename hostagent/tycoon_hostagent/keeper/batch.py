@@ -1,16 +1,18 @@
 """A spare runs a batch of tasks one after another, and the keeper files their output.
 
 A task makes way for the next only if it has succeeded in time and left nothing behind: no process, no unread
-output, no mark in the slot's counters. Any other task, and the last, becomes a job like a plain one.
+output, no mark in the slot's counters or on the script. Any other task, and the last, becomes a plain job.
 
-The spare notes each task that is done at the end of its orders file, and the keeper looks there only when
-output comes. The pipes are empty whenever a note is added, so output belongs to the task after the last note.
+After the program in its orders file, the spare keeps the pid of the task under way and a note on each that is
+done. The pipes are empty whenever a note is added, so output belongs to the task after the last note.
 """
 
+import contextlib
 import fcntl
 import os
 import signal
 import struct
+import sys
 import termios
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -19,6 +21,7 @@ from tycoon_core.messages.batches import BATCH_S, Done
 from tycoon_hostagent import logfile
 from tycoon_hostagent.keeper.protocol import Launch, Program, Step
 
+_PID = struct.Struct("q")
 _NOTE = struct.Struct("qddd")
 _EMPTY = bytes(4)
 _SPARE_AND_TASK = b"2\n"
@@ -29,20 +32,22 @@ _DRAIN_PAUSE_S = 0.00005
 class Runner:
     """The spare's side. Make it while the spare may still open the slot's files."""
 
-    def __init__(self, program: Program, orders: int) -> None:
-        self._orders = orders
+    def __init__(self, program: Program, orders: int, script: bytes | None) -> None:
+        self._orders, self._pid_at = orders, os.lseek(orders, 0, os.SEEK_END)
+        os.write(orders, _PID.pack(0))
+        self._script, self._script_marks = script, _marks(script)
         self._census = os.open(program.census_file, os.O_RDONLY)
         witnesses = (os.open(path, os.O_RDONLY) for path in program.witness_files if os.path.exists(path))
         self._witnesses = {each: os.pread(each, _READ_BYTES, 0) for each in witnesses}
 
     def run(self, steps: Sequence[Step], spawn: Callable[[Step], int]) -> int:
         """Returns the pid of the task that is to be the job."""
-        os.lseek(self._orders, 0, os.SEEK_END)
         deadline, started_at, own_cpu_s = time.monotonic() + BATCH_S, time.time(), time.process_time()
         for step in steps[:-1]:
-            pid = spawn(step)
+            os.pwrite(self._orders, _PID.pack(pid := spawn(step)), self._pid_at)
             if not (_has_succeeded(pid, deadline) and self._is_as_found() and _has_drained(deadline)):
                 return pid
+            os.pwrite(self._orders, _PID.pack(0), self._pid_at)  # The keeper must never wait for it now.
             usage, ended_at, own_now_s = os.wait4(pid, 0)[2], time.time(), time.process_time()
             cpu_s = usage.ru_utime + usage.ru_stime + own_now_s - own_cpu_s
             os.write(self._orders, _NOTE.pack(pid, started_at, ended_at, cpu_s))
@@ -50,9 +55,18 @@ class Runner:
         return spawn(steps[-1])
 
     def _is_as_found(self) -> bool:
-        return os.pread(self._census, _READ_BYTES, 0) == _SPARE_AND_TASK and all(
-            os.pread(witness, _READ_BYTES, 0) == before for witness, before in self._witnesses.items()
+        return (
+            os.pread(self._census, _READ_BYTES, 0) == _SPARE_AND_TASK
+            and all(os.pread(each, _READ_BYTES, 0) == before for each, before in self._witnesses.items())
+            and _marks(self._script) == self._script_marks
         )
+
+
+def _marks(script: bytes | None) -> tuple[int, ...] | None:
+    if script:
+        with contextlib.suppress(OSError):
+            return (file := os.stat(script)).st_ino, file.st_mode, file.st_size, file.st_ctime_ns
+    return None
 
 
 def _has_succeeded(pid: int, deadline: float) -> bool:
@@ -80,9 +94,14 @@ class Batch:
     def __init__(self, launch: Launch, orders: int, first_log: logfile.Writer) -> None:
         self._launch, self._orders = launch, orders
         self._logs = {0: first_log}
+        self._notes_at = len(launch.program) + _PID.size
+
+    def orphan(self) -> int:
+        """The pid of the task that was under way when the spare was killed, or 0."""
+        return int.from_bytes(os.pread(self._orders, _PID.size, self._notes_at - _PID.size), sys.byteorder)
 
     def _count(self) -> int:
-        noted = (os.fstat(self._orders).st_size - len(self._launch.program)) // _NOTE.size
+        noted = (os.fstat(self._orders).st_size - self._notes_at) // _NOTE.size
         return max(0, min(noted, len(self._launch.follower_logs)))
 
     def log(self) -> logfile.Writer:
@@ -95,10 +114,11 @@ class Batch:
 
     def close(self, unfinished: Collection[logfile.Writer]) -> list[Done]:
         """`unfinished` are the logs for which output still waits."""
-        notes = os.pread(self._orders, self._count() * _NOTE.size, len(self._launch.program))
+        notes = os.pread(self._orders, self._count() * _NOTE.size, self._notes_at)
         os.close(self._orders)
         done = [Done(*note) for note in _NOTE.iter_unpack(notes)]
         for number, log in self._logs.items():
             if number < len(done):
                 done[number].output_bytes = None if log in unfinished else log.size
+                done[number].is_clipped = log.dropped_bytes > 0
         return done

@@ -222,7 +222,9 @@ class Keeper:
         job.control = None
         result = _decode_answer(answer) if answer else Failure("The process that was to start it was killed.")
         if job.batch:
+            result = (not answer and job.batch.orphan()) or result
             job.log = job.batch.log()
+            job.fate.clipped = job.log.dropped_bytes > 0
             job.fate.done, job.batch = job.batch.close([each.log for each in self._copier.stalled]), None
         if isinstance(result, Failure):
             result.declined &= not job.fate.done  # To decline is to say that nothing has run.

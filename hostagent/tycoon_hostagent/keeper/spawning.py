@@ -32,21 +32,23 @@ def start(program: Program, script_folder: bytes, orders: int) -> int:
     user = _find_user(program.account, program.unix_user)
     # Opened now, since a process that has changed its user no longer owns its files in /proc.
     oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR) if program.expendable else None
-    runner = Runner(program, orders) if program.followers else None
     script = None if program.script is None else _unpack_script(program, script_folder, user)
+    runner = Runner(program, orders, script[-1] if script else None) if program.followers else None
     if program.helpers:
         folder = _unpack_helpers(program.helpers, script_folder)
         program.env[b"PATH"] = folder + b":" + program.env.get(b"PATH", _DEFAULT_PATH)
     if program.stdin is not None:
         make_stdin(os.memfd_create("stdin"))
         os.write(0, program.stdin)
-    cwd = _become(user, program)
+    _become(user, program)
     name, home = os.fsencode(user.pw_name), os.fsencode(user.pw_dir)
+    cwd = program.cwd or home
     env = {b"HOME": home, b"USER": name, b"LOGNAME": name, b"PWD": cwd, b"PATH": _DEFAULT_PATH} | program.env
     os.putenv(b"PATH", env[b"PATH"])  # posix_spawnp searches the caller's.
     terminal = _take_terminal()
 
     def spawn(step: Step) -> int:
+        _enter_folder(cwd, user)  # For each task, since the last may have replaced it.
         argv = step.argv or program.argv
         if program.stdin is not None:
             os.lseek(0, 0, os.SEEK_SET)
@@ -59,8 +61,7 @@ def start(program: Program, script_folder: bytes, orders: int) -> int:
         return runner.run([first, *program.followers], spawn) if runner else spawn(first)
 
 
-def _become(user: pwd.struct_passwd, program: Program) -> bytes:
-    """Returns the working folder."""
+def _become(user: pwd.struct_passwd, program: Program) -> None:
     unpack = _open_upload(program) if program.archive else None
     os.chdir("/")  # No relative path may start in the agent's folder.
     if most := program.most_for_user:
@@ -78,14 +79,15 @@ def _become(user: pwd.struct_passwd, program: Program) -> bytes:
     if unpack:
         unpack()
     os.umask(program.umask)
-    cwd = program.cwd or os.fsencode(user.pw_dir)
+
+
+def _enter_folder(cwd: bytes, user: pwd.struct_passwd) -> None:
     try:
         os.chdir(cwd)
     except OSError as error:
         raise Refused(
             f"{user.pw_name} cannot enter the working folder {_show(cwd)}: {error.strerror}."
         ) from None
-    return cwd
 
 
 def _take_terminal() -> list[tuple[Any, ...]]:
