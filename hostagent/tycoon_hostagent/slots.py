@@ -30,15 +30,14 @@ class Slots:
         self._refill: asyncio.TimerHandle | None = None
 
     def take(self) -> Slot:
-        if self._spares:
-            slot = self._spares.popleft()
+        if self._spares or not self._refill:
             self._cancel_refill()
-            delay_s = _REFILL_DELAY_S if self._spares else _LAST_TAKEN_DELAY_S
+            delay_s = _REFILL_DELAY_S if len(self._spares) > 1 else _LAST_TAKEN_DELAY_S
             self._refill = asyncio.get_running_loop().call_later(delay_s, self.fill)
-            return slot
-        return self._make()
+        return self._spares.popleft() if self._spares else self._make()
 
     def fill(self) -> None:
+        self._cancel_refill()
         while len(self._spares) < _SPARES:
             self._spares.append(self._make())
             self._keeper.send(self._spares[-1].place)
@@ -51,6 +50,7 @@ class Slots:
     def _cancel_refill(self) -> None:
         if self._refill:
             self._refill.cancel()
+        self._refill = None
 
     def unused(self, job_slots: set[str]) -> set[str]:
         return set(self._driver.slots()) - job_slots - {_PARENTS}
