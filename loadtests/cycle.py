@@ -65,7 +65,8 @@ def measure(cluster, options):
         cycles[market.scheduler().plans] = None  # It began before all had been submitted.
         waiting[0].set_bid(1)
         busy += bids_ms(job, options.rounds // PHASES, note_cycle)
-        assert all(each.show().plan for each in waiting)
+        for each in waiting:
+            eventually(lambda each=each: each.show().plan)  # It has none for a moment while it is moved.
         for each in waiting:
             each.cancel()
     for label, times in zip(

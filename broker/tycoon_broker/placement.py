@@ -23,7 +23,9 @@ from tycoon_core.messages.advice import SchedulerCounts
 _IDLE_LANES = 64
 """Lanes are kept for a while after their last job, since the next one is often alike."""
 _SHORT_GROUPS = 16
+_ALL_TRIED_GROUPS = 256
 _DEPTH = 2
+"""With more groups than that, a pass leaves a lane once this many of it have found no host."""
 AskOf = Callable[[int], Ask | None]
 """It gives None for a job that may not start a task now."""
 
@@ -74,7 +76,7 @@ class Queue:
 
     @property
     def is_long(self) -> bool:
-        """If so, a pass does not try every group, and several changes may share one."""
+        """If so, a pass costs enough that several changes had better share one."""
         return len(self._groups) > _SHORT_GROUPS
 
     def all_waiters(self) -> Iterator[Waiter]:
@@ -152,7 +154,8 @@ class Queue:
         for lane in self._lanes.values():
             for group in lane.front:
                 self._waiter_of.pop(group, None)
-        line = Line(self._lanes.values(), ask_of, self._rules, _DEPTH if self.is_long else math.inf)
+        depth = _DEPTH if len(self._groups) > _ALL_TRIED_GROUPS else math.inf
+        line = Line(self._lanes.values(), ask_of, self._rules, depth)
         for job_id, ask, group in line:
             self._waiter_of.pop(group, None)
             spots, awaited = group.choose(ask.weight_micros, partial(self._claims_at, ask, now))

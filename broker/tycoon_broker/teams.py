@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from tycoon_broker.books import Books
 from tycoon_core.errors import Conflict, Forbidden, InvalidInput
 from tycoon_core.messages.teams import Amount, Rights, Team, lineage
+from tycoon_core.text import some_of
 from tycoon_core.units import format_cores, format_duration, format_size
 
 _NO_RIGHTS = Rights()
@@ -141,8 +142,7 @@ class Teams:
 
 
 def _choices(rights: Rights) -> str:
-    more = ", ..." * (len(rights.submits) > 8)
-    return f"Choose from {', '.join(rights.submits[:8])}{more}." if rights.submits else "See `tycoon team`."
+    return f"Choose from {some_of(rights.submits, 8)}." if rights.submits else "See `tycoon team`."
 
 
 def _is_part(amount: Amount | None) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 from holding import server, settle
 from lab import GIB, Lab, scanning
+from tycoon_broker import placement
 from tycoon_broker.funding import Funding
 from tycoon_broker.upkeep import count_usage
 from tycoon_core.errors import TycoonError
@@ -16,7 +17,8 @@ from tycoon_core.money import HOUR_S, MICROS
 
 
 @pytest.fixture
-def lab():
+def lab(monkeypatch):
+    monkeypatch.setattr(placement, "_ALL_TRIED_GROUPS", 16)
     lab = Lab()
     lab.standing.balance_micros = lab.standing.income_micros = 10**6 * MICROS
     return lab
@@ -44,6 +46,19 @@ def test_pass_tries_few_of_many_bids_yet_they_start_by_bid_and_then_by_age(lab, 
     assert host.assigned[1:] == [
         job.id for job in sorted(jobs, key=lambda job: -job.record.terms.rate_micros)
     ]
+
+
+def test_in_a_queue_of_a_hundred_bids_brief_jobs_backfill_one_after_the_other_at_once():
+    lab = Lab()
+    lab.connect("a", cores=8)
+    lab.submit(mem_bytes=700 << 20, time_s=200)
+    lab.submit(mem_bytes=1000 << 20, bid=900)
+    for bid in range(100):
+        lab.submit(mem_bytes=200 << 20, bid=10 + bid / 10)
+    brief = [lab.submit(mem_bytes=200 << 20, time_s=10, bid=bid / 10) for bid in range(1, 7)]
+    for job in [brief[0], *brief[:0:-1]]:
+        lab.end(job)
+    assert {job.state for job in brief} == {"succeeded"}
 
 
 def test_job_far_back_in_the_line_backfills_after_the_next_round(lab):
