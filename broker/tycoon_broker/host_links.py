@@ -145,7 +145,8 @@ class HostLinks:
     def on_members(self) -> None:
         for host in [host for host in self._life.books.hosts if not self._is_member(host)]:
             self._roster.on_revoked(host)
-        people = [member for member in self._directory.members.values() if member.role != "host"]
+        # By name, since a bank that has restarted may list the same members in another order.
+        people = [member for _, member in sorted(self._directory.members.items()) if member.role != "host"]
         if self._members.update(link.Members(people)):
             self._has_news.set()
 
