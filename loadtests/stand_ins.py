@@ -32,6 +32,7 @@ from tycoon_core.messages import link
 from tycoon_core.messages.accounts import MAX_PAGE
 from tycoon_core.messages.cards import CardOffer, CardState
 from tycoon_core.messages.invitations import Redemption
+from tycoon_core.messages.status import Status
 from tycoon_core.money import HOUR_S
 from tycoon_core.service.tasks import Supervisor
 from tycoon_core.signing import Key
@@ -88,7 +89,7 @@ class LightCashier(Cashier):
 class Attempt:
     def __init__(self, terms):
         self.terms, self.floor_cores, self.metered_at = terms, 0, time.monotonic()
-        self.status = link.Status(state="running", started_at=time.time(), pid=1, wanted_cores=terms.cpus)
+        self.status = Status(state="running", started_at=time.time(), pid=1, wanted_cores=terms.cpus)
 
     @property
     def budget_left_micros(self):

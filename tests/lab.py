@@ -21,6 +21,7 @@ from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.cards import CardOffer
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.messages.specs import JobSpec
+from tycoon_core.messages.status import Status
 from tycoon_core.money import HOUR_S, MICROS
 from tycoon_sim.market.broker import NoStore, plan_now
 
@@ -80,7 +81,7 @@ class Host:
             self.spent[key] += int(min(bid, price * cores) * seconds / HOUR_S)
             if terms.budget_micros is not None:
                 self.spent[key] = min(self.spent[key], terms.budget_micros)
-            status = link.Status(
+            status = Status(
                 state="running", started_at=self.started[key], spent_micros=self.spent[key], funded_micros=bid
             )
             status.wanted_cores, status.paid_cores, status.measured_cores = terms.cpus, cores, cores
@@ -91,7 +92,7 @@ class Host:
     def end(self, key, state="succeeded"):
         self.stopping.discard(key)
         code = 0 if state == "succeeded" else 1
-        status = link.Status(
+        status = Status(
             state=state, started_at=self.started[key], exit_code=code, spent_micros=self.spent.pop(key)
         )
         return link.Reports(0, [link.Report(key, self.terms.pop(key).bid, status)])

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from confined import MIB, SOLD_BYTES, Host, python, until
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
 from tycoon_hostagent import memory
 from tycoon_hostagent.drivers import DRIVERS, open_driver
 from tycoon_hostagent.drivers.base import Unsupported

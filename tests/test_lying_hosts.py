@@ -12,6 +12,8 @@ from harness import eventually
 from impostor import OFFER
 from tycoon_core.messages import link
 from tycoon_core.messages.settlement import Claim
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Bid, attempt_key
 from tycoon_core.money import MICROS
 
 _names = (f"liar{number}" for number in itertools.count())
@@ -63,11 +65,11 @@ def test_host_claims_no_more_than_its_own_vouchers(new_host, liar, alice):
 def test_host_cannot_speak_for_another_or_for_its_jobs(market, liar, alice):
     job, head = alice.submit(["sleep", "600"], bid=0), market.hosts()[0]
     job.wait(until="started")
-    key, bid = link.attempt_key(job.id, 0), link.Bid(1 << 61, None, 50 * MICROS)
-    ended = link.Report(key, bid, link.Status(state="failed", exit_code=1, spent_micros=MICROS))
+    key, bid = attempt_key(job.id, 0), Bid(1 << 61, None, 50 * MICROS)
+    ended = link.Report(key, bid, Status(state="failed", exit_code=1, spent_micros=MICROS))
     with liar.linked() as wire:
         wire.send(link.Hello(replace(OFFER, labels={"HOST": head.name}), [ended]))
-        wire.send(link.Reports(0, [ended, replace(ended, status=link.Status(state="running"))]))
+        wire.send(link.Reports(0, [ended, replace(ended, status=Status(state="running"))]))
         wire.send(link.Declined(key, "No."), link.Ready(key, 1))
         assert wire.funds(alice.account) is None
         assert alice.quote(require=f"host={head.name}")[0].host == head.name
@@ -91,7 +93,7 @@ def test_figures_out_of_all_reason_are_tamed(market, liar, alice):
         wire.funds(alice.account)
         job = alice.submit(["true"], require=f"host={liar.name}", bid=0)
         terms = wire.next(link.Assign).terms
-        status = link.Status(state="running", started_at=math.inf, cpu_s=math.inf, funded_micros=math.nan)
+        status = Status(state="running", started_at=math.inf, cpu_s=math.inf, funded_micros=math.nan)
         status.wanted_cores, status.spent_micros = -1, -(1 << 63)
         wire.send(link.Reports(math.nan, [link.Report(terms.key, terms.bid, status)]))
         wire.funds(alice.account)
@@ -112,8 +114,8 @@ def test_what_no_agent_would_say_costs_the_host_its_link_and_nothing_else(market
         *(hello(url=url) for url in ("", "http://[", "http://127.0.0.1:1/path?", "http://127.0.0.1:99999")),
         hello(detected={"host": "a", "HOST": "another"}),
         hello(labels={"cores": "9" * 5000}),
-        hello(link.Report(1, link.Bid((1 << 64) - 1, None), link.Status())),
-        hello(link.Report(1, link.Bid(1, None, -5), link.Status())),
+        hello(link.Report(1, Bid((1 << 64) - 1, None), Status())),
+        hello(link.Report(1, Bid(1, None, -5), Status())),
     ]
     for frame in frames:
         with liar.linked() as wire:

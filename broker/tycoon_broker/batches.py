@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_core.each_line import growth_bytes
 from tycoon_core.messages.batches import BATCH_S, CLIPPED, MOST_FOLLOWERS, Done, Follower
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
 
 _BRIEF_S = BATCH_S / 4
 _GROWTH = 4

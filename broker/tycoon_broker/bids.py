@@ -26,6 +26,8 @@ from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.advice import Outlook
 from tycoon_core.messages.jobs import JobInfo
 from tycoon_core.messages.settlement import Standing
+from tycoon_core.messages.status import job_info
+from tycoon_core.messages.terms import Terms
 from tycoon_core.money import MAX_CREDITS, MICROS
 
 _STEP = 0.02
@@ -278,7 +280,7 @@ class Bids:
             return False
         if job.record.plan.request and not job.attempts:
             return _set_steered(terms, outlooks.bid_for_request(job, now))
-        info = link.job_info(terms, job.record.status, None, _NOBODY)
+        info = job_info(terms, job.record.status, None, _NOBODY)
         outlook = self.outlook(job, info, now)
         credits = outlooks.strategy(terms.bid.goal).bid(outlook)
         if job.shape.holds:
@@ -327,7 +329,7 @@ class Bids:
             self._records.store.then(partial(self._links[attempt.host].send, allow))
 
 
-def _set_steered(terms: link.Terms, credits: float) -> bool:
+def _set_steered(terms: Terms, credits: float) -> bool:
     micros = math.ceil(min(credits, MAX_CREDITS) * MICROS)
     if changed := _differs(micros, terms.steered_micros):
         terms.steered_micros = micros

@@ -19,8 +19,9 @@ from tycoon_core.each_line import growth_bytes
 from tycoon_core.errors import Conflict, InvalidInput, TooLarge
 from tycoon_core.messages import link
 from tycoon_core.messages.inputs import UPLOAD_FOLDER
-from tycoon_core.messages.link import Status, Terms
 from tycoon_core.messages.specs import MAX_NAME_CHARS, MAX_PROGRAM_BYTES, BidRequest, JobSpec, Needs
+from tycoon_core.messages.status import Status, absorb
+from tycoon_core.messages.terms import Terms, make_bid
 from tycoon_core.money import format_credits, to_credits, to_micros
 from tycoon_core.ranges import parse_array
 from tycoon_core.selectors import parse_spread
@@ -125,7 +126,7 @@ class Dispatcher:
             time_s=spec.time_s,
             budget_micros=None if spec.budget is None else to_micros(spec.budget, "budget"),
             submitted_at=now,
-            bid=link.make_bid(spec, now),
+            bid=make_bid(spec, now),
             pace_micros=0,
             time_is_estimate=spec.deadline is not None or spec.request is not None,
             gpus=spec.cards,
@@ -165,7 +166,7 @@ class Dispatcher:
                 raise Conflict(f"A budget can only be raised, and job {job.id} has {has}.")
             terms.budget_micros = micros
         if request.changes_bid:
-            terms.bid = link.make_bid(request, now, terms.bid)
+            terms.bid = make_bid(request, now, terms.bid)
             self._bids.repace(job)
         self._bids.follow_goal(job, now)
         # A plain job's host keeps and reports bids itself, so saving can wait for its answer.
@@ -184,7 +185,7 @@ class Dispatcher:
             return
         job.record.terms.cancel = True
         for attempt in job.attempts.values():
-            self._life.stop(job, attempt)
+            self._life.attempts.stop(job, attempt)
         self._life.touch(job)
         self._roster.sweep()
         self._life.schedule()
@@ -220,7 +221,7 @@ class Dispatcher:
             self._records.burdens.check_room(terms.owner)
             terms.team, terms.mem_bytes, terms.longest_s = team, shape.mem_bytes, longest_s
             job.payload, job.lines = kept[0], Lines.unpack(kept[1]) if kept[1] else None
-            record.status = link.absorb(Status(started_at=record.status.started_at), record.status)
+            record.status = absorb(Status(started_at=record.status.started_at), record.status)
             record.terms.cancel, record.counts = False, None
             self._records.reopen(job)
         tasks.reopen()

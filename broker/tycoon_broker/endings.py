@@ -2,7 +2,7 @@
 
 from tycoon_broker import gangs
 from tycoon_broker.jobs import Attempt, LiveJob
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
 from tycoon_core.ranges import format_ids
 
 

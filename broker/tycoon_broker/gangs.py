@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from tycoon_broker.books import Books
 from tycoon_broker.jobs import Attempt, LiveJob
-from tycoon_core.messages.link import Rendezvous, Status
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Rendezvous
 
 ANSWER_S = 60
 

@@ -18,7 +18,7 @@ from tycoon_core.messages.accounts import PEOPLE
 from tycoon_core.messages.advice import QuoteLine, SchedulerCounts
 from tycoon_core.messages.hosts import HostChange, HostInfo, PricePoint, PricesQuery
 from tycoon_core.messages.inputs import Input, Intake
-from tycoon_core.messages.jobs import OutputPage, OutputQuery
+from tycoon_core.messages.jobs import EndedLogsQuery, OutputPage, OutputQuery
 from tycoon_core.messages.specs import Needs, Wants
 from tycoon_core.money import to_credits
 from tycoon_core.service.web import Api, Call
@@ -58,6 +58,9 @@ class HostRoutes:
         if host not in self._life.books.hosts:
             raise NotFound(f"That output is on {host}, which has left the cluster.", code="unknown_host")
         return await self._ask(host, routes.OUTPUT, query, id=job_id)
+
+    async def read_ended_logs(self, host: str, job_id: int, query: EndedLogsQuery) -> list[OutputPage]:
+        return await self._ask(host, routes.ENDED_LOGS, query, id=job_id)
 
     async def send_input(self, host: str, job_id: int, piece: Input) -> Intake:
         return await self._ask(host, routes.INPUT, piece, id=job_id)

@@ -11,10 +11,10 @@ from tycoon_broker.lines import Lines
 from tycoon_broker.matching import Shape
 from tycoon_broker.tasks import TaskTable
 from tycoon_core.dependencies import Condition
-from tycoon_core.messages import link
 from tycoon_core.messages.jobs import State, TaskCounts
-from tycoon_core.messages.link import Rendezvous, Status, Terms
 from tycoon_core.messages.specs import Needs
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Rendezvous, Terms, attempt_key
 from tycoon_core.ranges import parse_array
 from tycoon_core.requests import Alternative, Part
 from tycoon_core.selectors import parse_spread
@@ -105,7 +105,7 @@ class Attempt(msgspec.Struct, omit_defaults=True):
 
     @property
     def key(self) -> int:
-        return link.attempt_key(self.job, self.serial)
+        return attempt_key(self.job, self.serial)
 
 
 class JobRecord(msgspec.Struct, omit_defaults=True):

@@ -71,7 +71,7 @@ class Landlord:
         for book, key in victims:
             job = life.records.live[book.stakes[key].job]
             for each in job.attempts.values() if job.is_gang else [job.hosts[book.name].attempts[key]]:
-                life.stop(job, each, "preempted")
+                life.attempts.stop(job, each, "preempted")
         return bool(victims)
 
     def _candidate(self, job: LiveJob, attempt: Attempt, now: float) -> preemption.Candidate:

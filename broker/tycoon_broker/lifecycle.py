@@ -1,34 +1,22 @@
-"""A job's way from the queue to its end: attempts, retries, and the jobs that wait for it.
+"""A job's way from the queue to its end, and the jobs that wait for it."""
 
-An attempt is sent to a host only once that choice is on disk, and sent again only to the same host in the
-same epoch, where a repeat is ignored. A task is pending again only when its attempt has ended or been given
-up. That is why no task runs twice unless its owner asked for retries.
-"""
-
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from itertools import islice
 
-import msgspec
-
-from tycoon_broker import batches, endings, gangs, requests, usage
+from tycoon_broker import endings, gangs, requests
+from tycoon_broker.attempts import Attempts
 from tycoon_broker.bids import Bids, Link
-from tycoon_broker.books import Books, Stake
+from tycoon_broker.books import Books
 from tycoon_broker.groups import Kind, Spot
-from tycoon_broker.jobs import Attempt, Course, LiveJob, StopCause
+from tycoon_broker.jobs import Course, LiveJob
 from tycoon_broker.leaps import Leaps
 from tycoon_broker.placement import Queue
-from tycoon_broker.preemption import GRACE_S
 from tycoon_broker.quotas import Quotas
 from tycoon_broker.records import Records
-from tycoon_broker.tasks import MAX_ATTEMPTS
 from tycoon_core.dependencies import is_met
-from tycoon_core.messages import link
-from tycoon_core.messages.batches import Done
-from tycoon_core.messages.link import Status
 from tycoon_core.messages.settlement import Standing
+from tycoon_core.messages.status import Status
 from tycoon_core.selectors import parse_spread
 
 _PASS_STARTS = 500
@@ -68,6 +56,7 @@ class Lifecycle:
         self.queue = Queue(self.books, self.quotas)
         self.links: dict[str, Link] = {}
         self.bids = Bids(records, self.books, self.queue.matcher, self.links, standing, self.quotas)
+        self.attempts = Attempts(self)
         self.placed: dict[int, LiveJob] = {}
         """The jobs that have an attempt at a host."""
         self.watched: dict[int, LiveJob] = {}
@@ -83,7 +72,7 @@ class Lifecycle:
     def resume(self, job: LiveJob) -> None:
         """Take up a job as it was stored. Its hosts say what it bids when they connect."""
         for attempt in job.attempts.values():
-            self._stake(job, attempt, 0)
+            self.attempts.stake(job, attempt, 0)
         if gangs.is_gathering(job):
             self.touch(job)
         self.admit(job)
@@ -113,7 +102,7 @@ class Lifecycle:
                 continue
             changed[job] = None
             for attempt in list(job.attempts.values()) if gangs.cannot_gather(job, self.links) else ():
-                self.take_back(job, attempt)
+                self.attempts.take_back(job, attempt)
             self._requeue(job)
             if not job.attempts and (job.halted or not job.tasks.unfinished):
                 self.finish(job, endings.outcome(job))
@@ -181,26 +170,8 @@ class Lifecycle:
         opening_pace_micros = record.terms.pace_micros if opening_micros and (bid.urgency or bid.goal) else 0
         if (course := job.course) and job.is_gang:  # Ranks are numbered in the order of the request's parts.
             spots.sort(key=lambda spot: course.hosts.index(spot[0].name))
-        for book, hold in spots:
-            allowance, position = self.bids.first_allowance(job), job.tasks.start()
-            number, epoch = job.tasks.attempt(position), book.offer.epoch
-            while link.attempt_key(job.id, record.launches) in book.strangers:
-                record.launches += 1
-            attempt = Attempt(
-                job.id, record.launches, position, number, book.name, epoch, Status(), allowance
-            )
-            attempt.line, attempt.hold, attempt.opening_micros = job.line(position), hold, opening_micros
-            attempt.opening_pace_micros = opening_pace_micros
-            if job.batch_size and book.offer.runs_batches:
-                attempt.followers = batches.reserve(job, self.bids.width(job))
-            record.launches += 1
-            job.add(attempt)
-            if not job.is_array:
-                record.host = book.name
-            self._stake(job, attempt, bid_micros)
-            self.records.save_tasks(job, position)
-            self.records.save_attempt(attempt)
-            self.assign(job, attempt)
+        for spot in spots:
+            self.attempts.start(job, spot, bid_micros, (opening_micros, opening_pace_micros))
         if course:
             job.follow(None)
             del self.requests[job.id]
@@ -210,153 +181,8 @@ class Lifecycle:
         if not job.waits_for_host:
             self.queue.discard(job.id)
 
-    def _stake(self, job: LiveJob, attempt: Attempt, bid_micros: float) -> None:
-        terms, self.placed[job.id] = job.record.terms, job
-        if attempt.hold or job.is_gang:
-            self.watched[job.id] = job
-        began_at = attempt.status.started_at or self.clock()
-        ends_at = 0 if attempt.stop_cause else began_at + (terms.limit_s or math.inf)
-        stake = Stake(
-            job.id, bid_micros, terms.cpus, job.family, attempt.hold, ends_at, began_at, job.is_preemptible
-        )
-        self.books.put(self.books.hosts[attempt.host], attempt.key, stake)
-
-    def assign(self, job: LiveJob, attempt: Attempt) -> None:
-        """Send the attempt to its host once all that has been decided is on disk."""
-        channel = self.links[attempt.host]
-        if gangs.is_gathering(job):
-            job.probed_s = self.timer()
-            channel.send(link.Probe(attempt.key, job.record.terms.owner))
-        else:
-            self.records.store.then(partial(self._send, job, attempt, channel))
-
-    def _send(self, job: LiveJob, attempt: Attempt, channel: Link) -> None:
-        if job.attempts.get(attempt.position) is not attempt or job.payload is None:
-            return
-        attempt.rent_micros = attempt.floor_cores = 0  # The host drops what comes before the attempt does.
-        terms = msgspec.structs.replace(
-            job.record.terms,
-            task=job.task_id(attempt.position),
-            attempt=attempt.number,
-            serial=attempt.serial,
-            portion=job.hosts[attempt.host].portion,
-            budget_micros=attempt.allowance_micros,
-            cancel=job.record.terms.cancel or attempt.stop_cause is not None,
-            cards=list(attempt.hold.cards) if attempt.hold else [],
-            rendezvous=job.record.rendezvous,
-            lease_s=self.lease_s if job.may_repeat else None,
-        )
-        payload, followers = msgspec.Raw(job.payload), batches.followers(job, attempt)
-        channel.send(link.Assign(terms, payload, self.bids.is_solvent(job), attempt.line, followers))
-
-    def settle_batch(self, job: LiveJob, attempt: Attempt, status: Status, done: list[Done]) -> Attempt:
-        """Returns the attempt as it goes on, at the task that the batch has come to."""
-        *ended, attempt = batches.settle(job, attempt, status, done)
-        self._store_followers(job, ended)
-        self.records.save_tasks(job, attempt.position)
-        self.records.save_attempt(attempt)
-        self.touch(job)
-        return attempt
-
-    def _store_followers(self, job: LiveJob, ended: list[Attempt]) -> None:
-        if ended:
-            self.records.save_tasks(job, *(task.position for task in ended))
-            self.records.save_history(ended)
-            usage.count_tasks(self.records.store, job, len(ended), self.clock())
-
-    def stop(self, job: LiveJob, attempt: Attempt, cause: StopCause | None = None) -> None:
-        """Without a cause, it is the job's cancellation or a stop that was decided earlier."""
-        if cause and not attempt.stop_cause:
-            attempt.stop_cause, book = cause, self.books.hosts[attempt.host]
-            self.books.put(book, attempt.key, msgspec.structs.replace(book.stakes[attempt.key], ends_at=0))
-            self.records.save_attempt(attempt)
-            self.touch(job)
-        if channel := self.links.get(attempt.host):
-            stop = link.Stop(attempt.key, GRACE_S if attempt.stop_cause == "preempted" else None)
-            if job.record.terms.cancel:
-                channel.send(stop)
-            else:  # A broker that forgot why it stopped an attempt would not try it again.
-                self.records.store.then(partial(channel.send, stop))
-
-    def take_back(self, job: LiveJob, attempt: Attempt) -> None:
-        """Its host has started nothing."""
-        job.tasks.take_back(attempt.position)
-        job.tasks.release(attempt.followers)
-        job.record.host = None
-        self._close(job, attempt, keep=False)
-
-    def give_up(self, job: LiveJob, attempt: Attempt, detail: str) -> None:
-        """Its host will never say how it ended, or not in time."""
-        if gangs.is_gathering(job):
-            self.take_back(job, attempt)
-            return
-        if attempt.allowance_micros is not None:
-            job.record.written_off_micros += attempt.allowance_micros - attempt.status.spent_micros
-        if job.record.terms.cancel or attempt.stop_cause in ("gang", "preempted"):
-            attempt.status.finish("cancelled", "cancelled", detail, self.clock())
-        else:
-            attempt.status.finish("failed", "host_lost", detail, self.clock())
-        self.end(job, attempt)
-
-    def end(self, job: LiveJob, attempt: Attempt) -> None:
-        record, status = job.record, attempt.status
-        endings.name_stop(job, attempt)
-        record.status = link.absorb(record.status, status)
-        retries = 0 if job.halted or job.is_gang else record.plan.retries
-        requeued = status.reason == "preempted" and not job.is_gang
-        state = job.tasks.end(attempt.position, "pending" if requeued else status.state, retries)
-        if job.is_array:
-            self._store_followers(job, batches.lose(job, attempt, retries))
-            batches.note_end(job, status)
-        if state == "succeeded":
-            record.succeeded_work_s += status.work_s
-        if not job.is_array and state != "pending":
-            self.finish(job, status, attempt)
-            return
-        self._close(job, attempt, keep=True)
-        if job.is_gang:
-            self._end_rank(job, attempt)
-        elif status.state == "failed" and (state == "failed" or not job.tasks.count("failed")):
-            record.last_failure = (job.task_id(attempt.position) or 0, status)
-
-    def _end_rank(self, job: LiveJob, attempt: Attempt) -> None:
-        record = job.record
-        if attempt.status.state == "failed":
-            if job.tasks.count("failed") == 1:
-                record.last_failure = None
-            gangs.note_failure(job, attempt)
-            for other in job.attempts.values():
-                self.stop(job, other, "gang")
-        if job.attempts or not job.tasks.count("failed"):
-            return
-        assert record.last_failure
-        preempted = record.last_failure[1].reason == "preempted" or attempt.stop_cause == "preempted"
-        if (preempted and not job.halted) or job.may_retry(attempt):
-            record.gang_failures += not preempted
-            record.rendezvous = None
-            if attempt.number < MAX_ATTEMPTS:
-                job.tasks.restart()
-                self.records.save_tasks(job)
-
-    def _close(self, job: LiveJob, attempt: Attempt, *, keep: bool) -> None:
-        self._count_usage(job, attempt)
-        job.remove(attempt)
-        self.quotas.tallies.note(job)
-        if job.is_array and attempt.host not in job.hosts:
-            self.records.save_portion(job, attempt.host)
-        if not job.attempts:
-            del self.placed[job.id]
-            self.watched.pop(job.id, None)
-            self.bids.paces.forget(job.id)
-        self.books.remove(self.books.hosts[attempt.host], attempt.key)
-        self.records.save_tasks(job, attempt.position)
-        self.records.close_attempt(attempt, keep=keep)
-        self.touch(job)
-
-    def finish(self, job: LiveJob, outcome: Status, last: Attempt | None = None) -> None:
-        """End a job that has no attempt under way, or just its `last` one."""
-        if last:
-            self._close(job, last, keep=last.number > 1)
+    def finish(self, job: LiveJob, outcome: Status) -> None:
+        """End a job that has no attempt under way."""
         # A line rather than recursion, since a failure can run down a chain of any length.
         ended = [(job, outcome)]
         while ended:
@@ -387,14 +213,3 @@ class Lifecycle:
         self.requests.pop(job.id, None)
         self.quotas.tallies.note(job)
         self.records.close(job)
-
-    def count_usage(self, jobs: Iterable[LiveJob]) -> None:
-        for job in jobs:
-            for attempt in job.attempts.values():
-                self._count_usage(job, attempt)
-                self.records.save_attempt(attempt)
-
-    def _count_usage(self, job: LiveJob, attempt: Attempt) -> None:
-        gpus = self.quotas.tallies.task(job.shape).gpus if job.record.terms.gpus else 0
-        self.leaps.note(now := self.clock(), self.timer())
-        usage.count(self.records.store, job, attempt, gpus, now, self.leaps)

@@ -3,7 +3,8 @@
 import logging
 
 from tycoon_broker.jobs import JobRecord
-from tycoon_core.messages.link import Status, Terms
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Terms
 from tycoon_core.money import to_credits
 from tycoon_core.service import logs
 

@@ -9,7 +9,7 @@ import msgspec
 from tycoon_broker.jobs import Attempt, JobRecord
 from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.tasks import TaskTable
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
 from tycoon_core.service.store import Store
 
 

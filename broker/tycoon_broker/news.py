@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from tycoon_core.messages.events import Event
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
 
 MOST_ENDED = 20_000
 """A reader that falls further behind than this many ends must begin again."""

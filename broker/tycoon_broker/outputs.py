@@ -1,53 +1,78 @@
 """A job's output as one sequence of pages, though it lies in a file for each attempt, on many hosts."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice
+from typing import Protocol
 
 import msgspec
 
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.views import position_of
-from tycoon_core.errors import NotFound
-from tycoon_core.messages.jobs import Output, OutputPage, OutputQuery
+from tycoon_core.errors import NotFound, TycoonError
+from tycoon_core.messages.jobs import MOST_ENDED_LOGS, EndedLogsQuery, Output, OutputPage, OutputQuery
 
 _PAGE_BYTES = 1 << 20
-_PAGE_ATTEMPTS = 512
-_PAGE_READS = 32
+_PAGE_HOSTS = 32
 Step = tuple[int, int]
 """A task's position and an attempt's number. The attempt may be yet to come."""
 
 
+class Hosts(Protocol):
+    async def read_output(self, host: str, job_id: int, query: OutputQuery) -> OutputPage: ...
+    async def read_ended_logs(self, host: str, job_id: int, query: EndedLogsQuery) -> list[OutputPage]: ...
+
+
 class Outputs:
-    def __init__(
-        self, life: Lifecycle, read: Callable[[str, int, OutputQuery], Awaitable[OutputPage]]
-    ) -> None:
-        """`read` asks a host for a page of one attempt's output."""
+    def __init__(self, life: Lifecycle, hosts: Hosts) -> None:
         self._life = life
-        self._read = read
+        self._hosts = hosts
 
     async def page(self, job: LiveJob, query: OutputQuery) -> OutputPage:
-        if not (steps := list(islice(_steps(job, query), _PAGE_ATTEMPTS))):
+        if not (steps := list(islice(_steps(job, query), MOST_ENDED_LOGS))):
             return OutputPage([], query.offset, more=False, finished=True, cursor=query.cursor)
         attempts = await self._life.records.attempts(job, steps)
         if not query.offset and (whole := self._small_and_ended(attempts[:-1])):
-            written = (each for each in whole if each and each.status.output_bytes)
-            pages = await asyncio.gather(*(self._read_attempt(job, query, each) for each in written))
+            written = [each for each in whole if each and each.status.output_bytes]
+            found = await self._read_ended(job, written)
+            pages = [
+                found.get((each.position, each.number)) or await self._read_attempt(job, query, each)
+                for each in written
+            ]
             pieces = [piece for page in pages for piece in page.pieces]
             missing = [task for page in pages for task in page.missing]
             return OutputPage(pieces, 0, True, False, _cursor(steps[len(whole)]), missing)
         return await self._page_of_one(job, query, steps[0], attempts[0])
 
+    async def _read_ended(self, job: LiveJob, attempts: list[Attempt]) -> dict[Step, OutputPage]:
+        """With one call to each host. Whatever is amiss is left out, and shows when it is read on its own."""
+        by_host, found = defaultdict[str, list[Step]](list), dict[Step, OutputPage]()
+        for attempt in attempts:
+            by_host[attempt.host].append((attempt.position, attempt.number))
+
+        async def ask(host: str, steps: list[Step]) -> None:
+            query = EndedLogsQuery([(job.task_id(position), number) for position, number in steps])
+            with contextlib.suppress(TycoonError):
+                pages = await self._hosts.read_ended_logs(host, job.id, query)
+                found.update((step, page) for step, page in zip(steps, pages, strict=False) if page.pieces)
+
+        await asyncio.gather(*(ask(*each) for each in by_host.items() if each[0] in self._life.links))
+        return found
+
     def _small_and_ended(self, attempts: list[Attempt | None]) -> list[Attempt | None]:
         """The first few attempts whose output can be had whole, all at once."""
-        size = reads = 0
+        size, hosts = 0, set[str]()
         for count, attempt in enumerate(attempts):
             if attempt and not self._went_with_host(attempt):
                 if attempt.status.output_bytes is None:
                     return attempts[:count]
-                size, reads = size + attempt.status.output_bytes, reads + bool(attempt.status.output_bytes)
-                if size >= _PAGE_BYTES or reads > _PAGE_READS:
+                if attempt.status.output_bytes:
+                    size += attempt.status.output_bytes
+                    hosts.add(attempt.host)
+                if size >= _PAGE_BYTES or len(hosts) > _PAGE_HOSTS:
                     return attempts[:count]
         return attempts
 
@@ -97,7 +122,7 @@ class Outputs:
         if task is not None and query.task is None and not (host in self._life.links or worth_waiting):
             return OutputPage([], query.offset, more=False, finished=ended, missing=[task])
         wait_s = 0 if ended else query.wait_s
-        page = await self._read(
+        page = await self._hosts.read_output(
             host, job.id, OutputQuery(query.offset, wait_s, task=task, attempt=attempt.number)
         )
         if page.finished and not page.pieces and query.offset < (attempt.status.output_bytes or 0):

@@ -21,18 +21,18 @@ from tycoon_broker.tallies import gives_back
 from tycoon_broker.teams import NOTHING
 from tycoon_core import market
 from tycoon_core.errors import Unavailable
-from tycoon_core.messages import link
 from tycoon_core.messages.advice import QuoteLine
 from tycoon_core.messages.specs import Needs, Wants
+from tycoon_core.messages.terms import Bid
 from tycoon_core.money import HOUR_S, to_credits, to_micros
 from tycoon_core.ranges import parse_array
 from tycoon_core.selectors import parse_spread
 
 
 def quote(life: Lifecycle, dispatcher: Dispatcher, owner: str, needs: Needs) -> list[QuoteLine]:
-    bids = [link.Bid(0, urgency) for urgency in market.URGENCIES]
+    bids = [Bid(0, urgency) for urgency in market.URGENCIES]
     if needs.bid is not None:
-        bids.append(link.Bid(0, None, to_micros(needs.bid, "bid")))
+        bids.append(Bid(0, None, to_micros(needs.bid, "bid")))
     return list(map(_Quoter(life, dispatcher, owner, needs).line, bids))
 
 
@@ -57,7 +57,7 @@ class _Quoter:
             values = {book.labels[self._spread.key] for book in self._books}
             self._width = min(self._width, len(values) * self._spread.most)
 
-    def line(self, bid: link.Bid) -> QuoteLine:
+    def line(self, bid: Bid) -> QuoteLine:
         needs, shape, nodes = self._needs, self._shape, self._plan.nodes
         standing = self._life.bids.standing(self._owner)
         paces = self._life.bids.paces

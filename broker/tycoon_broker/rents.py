@@ -17,8 +17,8 @@ from tycoon_broker.matching import Shape
 from tycoon_broker.placement import Waiter
 from tycoon_broker.rooms import room_at
 from tycoon_core.market import URGENCY_STEP
-from tycoon_core.messages.link import Bid
 from tycoon_core.messages.settlement import Standing
+from tycoon_core.messages.terms import Bid
 from tycoon_core.money import HOUR_S, MICROS
 
 _UNKNOWN_HOLD_S = 2 * HOUR_S

@@ -20,6 +20,7 @@ from tycoon_core.errors import NotFound
 from tycoon_core.messages import link
 from tycoon_core.messages.cards import IDLE_S
 from tycoon_core.messages.hosts import HostChange, check_labels
+from tycoon_core.messages.terms import job_of
 from tycoon_core.units import format_duration
 
 TIMEOUT_S = 600
@@ -92,13 +93,13 @@ class Roster:
             if attempt.key in known:
                 life.bids.send_allowance(attempt)
                 if job.record.terms.cancel or attempt.stop_cause:
-                    life.stop(job, attempt)
+                    life.attempts.stop(job, attempt)
             elif gangs.is_gathering(job):
-                life.stop(job, attempt, "evicted")
+                life.attempts.stop(job, attempt, "evicted")
             elif attempt.epoch == hello.offer.epoch and attempt.status.state == "pending":
-                life.assign(job, attempt)
+                life.attempts.assign(job, attempt)
             else:
-                life.give_up(job, attempt, f"{host} restarted and has no trace of the job.")
+                life.attempts.give_up(job, attempt, f"{host} restarted and has no trace of the job.")
         for job in dict.fromkeys(job for job, _ in self.attempts_at(host)):
             life.bids.amend(job, host)
             self._tell(job)
@@ -108,7 +109,7 @@ class Roster:
 
     def _skip_ids(self, keys: set[int]) -> None:
         """A broker that was restored from a backup has forgotten the jobs that came after it."""
-        ids = (job_id for job_id in map(link.job_of, keys) if job_id <= self._most_id)
+        ids = (job_id for job_id in map(job_of, keys) if job_id <= self._most_id)
         if (highest := max(ids, default=0)) > self._records.last_id:
             self._records.last_id = highest
             self._records.store.write("SET", "last_id", highest)
@@ -141,7 +142,7 @@ class Roster:
             job.record.rendezvous, job.record.rounds = rendezvous, attempt.number
             self._records.save(job)
             for rank in job.attempts.values():
-                self._life.assign(job, rank)
+                self._life.attempts.assign(job, rank)
 
     def on_reports(self, host: str, message: link.Reports) -> None:
         if (news := self._records.news) and message.price_micros != self._books.hosts[host].price_micros:
@@ -168,9 +169,9 @@ class Roster:
             job.record.declined[host] = detail
         if job.record.rendezvous:  # The other ranks have been sent, so to start again takes a retry.
             attempt.status.finish("failed", "launch_failed", detail, self._life.clock())
-            self._life.end(job, attempt)
+            self._life.attempts.end(job, attempt)
         else:
-            self._life.take_back(job, attempt)
+            self._life.attempts.take_back(job, attempt)
         self._life.schedule()
 
     def on_change(self, host: str, change: HostChange) -> None:
@@ -187,9 +188,11 @@ class Roster:
         self._books.describe(host, book.offer, rules)
         for job, attempt in self.attempts_at(host) if change.evict else ():
             if book.up:
-                self._life.stop(job, attempt, "evicted")
+                self._life.attempts.stop(job, attempt, "evicted")
             else:
-                self._life.give_up(job, attempt, f"An administrator gave up on {host}, which was silent.")
+                self._life.attempts.give_up(
+                    job, attempt, f"An administrator gave up on {host}, which was silent."
+                )
         self._life.schedule()
 
     def on_revoked(self, host: str) -> None:
@@ -197,7 +200,7 @@ class Roster:
             channel.close()
             self.on_disconnect(host, channel)
         for job, attempt in self.attempts_at(host):
-            self._life.give_up(job, attempt, f"{host} was removed from the cluster.")
+            self._life.attempts.give_up(job, attempt, f"{host} was removed from the cluster.")
         self._forget(host)
         self._records.save_rules(host, HostRules())
         self._life.schedule()
@@ -210,7 +213,9 @@ class Roster:
                 continue
             for job, attempt in self.attempts_at(host):
                 if silent_s >= self.patience_s(job, attempt):
-                    self._life.give_up(job, attempt, f"{host} was silent for {format_duration(silent_s)}.")
+                    self._life.attempts.give_up(
+                        job, attempt, f"{host} was silent for {format_duration(silent_s)}."
+                    )
                     swept = True
                 elif self._life.bids.release_portion(job, host):
                     self._life.touch(job)
@@ -238,7 +243,7 @@ class Roster:
             news.note_report(job.id, host, attempt.status, status)
         touched = False
         if attempt.followers and status.state != "pending" and report.done is not None:
-            attempt, touched = life.settle_batch(job, attempt, status, report.done), True
+            attempt, touched = life.attempts.settle_batch(job, attempt, status, report.done), True
         attempt.status, job.hosts[host].revision = status, report.bid.revision
         if record.terms.adopt(report.bid):
             touched = True
@@ -247,7 +252,7 @@ class Roster:
         if status.started_at and not record.status.started_at:
             record.status.started_at, touched = status.started_at, True
         if status.finished:
-            life.end(job, attempt)
+            life.attempts.end(job, attempt)
             self._let_forget(host, report.key)
             return True
         stake = replace(

@@ -113,7 +113,7 @@ async def serve(
         tasks.start(cycles.run())
         api = Api(tokens.BROKER, config.cluster, directory.authenticate)
         hosts = HostRoutes(life, roster, dispatcher, session, transport, cycles)
-        JobRoutes(life, roster, dispatcher, Outputs(life, hosts.read_output), directory).add_to(api)
+        JobRoutes(life, roster, dispatcher, Outputs(life, hosts), directory).add_to(api)
         InputRoutes(life, hosts.send_input).add_to(api)
         hosts.add_to(api)
         TeamRoutes(life, directory).add_to(api)

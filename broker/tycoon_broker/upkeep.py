@@ -12,6 +12,7 @@ from tycoon_broker.landlord import Landlord
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.roster import Roster
 from tycoon_core.messages import link
+from tycoon_core.messages.terms import Terms
 
 
 class Upkeep:
@@ -49,11 +50,11 @@ class Upkeep:
             yield
 
 
-def count_usage(life: Lifecycle, is_wanted: Callable[[link.Terms], bool] = bool) -> Iterator[None]:
+def count_usage(life: Lifecycle, is_wanted: Callable[[Terms], bool] = bool) -> Iterator[None]:
     """Add what running jobs have used since it was last counted."""
     for job in list(life.placed.values()):
         if is_wanted(job.record.terms):
-            life.count_usage([job])
+            life.attempts.count_usage([job])
         yield
 
 

@@ -17,6 +17,7 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import check_dedication, check_labels
 from tycoon_core.messages.specs import BidRequest
+from tycoon_core.messages.status import Status
 from tycoon_core.money import MAX_CREDITS, MICROS
 from tycoon_core.requests import RANGES
 
@@ -32,7 +33,7 @@ _MAX_STRANGERS = 1000
 _URL = re.compile(
     r"https?://([\w-]{1,63}(\.[\w-]{1,63}){0,8}\.?|\[[\w:.%]{2,64}\])(?::(?P<port>\d{1,5}))?", re.ASCII
 )
-_FIGURES = attrgetter(*set(link.Status.__struct_fields__) - {"state", "reason", "detail", "exit_code"})
+_FIGURES = attrgetter(*set(Status.__struct_fields__) - {"state", "reason", "detail", "exit_code"})
 _TENANTS = "tenants"
 
 

@@ -14,9 +14,9 @@ from tycoon_broker.quotas import Limit
 from tycoon_core.dependencies import format_dependencies
 from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.market import USEFUL_CORES
-from tycoon_core.messages import link
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.jobs import JobInfo, State, TaskInfo, TasksQuery
+from tycoon_core.messages.status import add_up, job_info
 from tycoon_core.money import format_credits, to_credits
 from tycoon_core.ranges import format_ids, parse_array
 from tycoon_core.text import pack_text
@@ -26,7 +26,7 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
     record, plan = job.record, job.record.plan
     terms, status = record.terms, record.status
     if not job.finished:
-        status = link.add_up(status, [attempt.status for attempt in job.attempts.values()])
+        status = add_up(status, [attempt.status for attempt in job.attempts.values()])
         status.state = job.state
         if not job.attempts:
             terms = msgspec.structs.replace(terms, pace_micros=life.bids.pace(job))
@@ -38,7 +38,7 @@ def job_view(life: Lifecycle, job: LiveJob, viewer: Member, *, host_silent: bool
             )
         if not job.is_array and job.attempts:
             status.pid, status.progress = job.attempts[0].status.pid, job.attempts[0].status.progress
-    info = link.job_info(terms, status, record.host if job.attempts or job.finished else None, viewer)
+    info = job_info(terms, status, record.host if job.attempts or job.finished else None, viewer)
     info.hosts, info.retries, info.after = sorted(job.hosts), plan.retries, format_dependencies(record.after)
     info.require, info.prefer = plan.require, plan.prefer
     info.tolerate, info.spread = plan.tolerate, plan.spread

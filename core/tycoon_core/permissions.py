@@ -2,7 +2,8 @@
 
 from tycoon_core.errors import Conflict, Forbidden
 from tycoon_core.messages.accounts import Member
-from tycoon_core.messages.link import Status, Terms
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Terms
 
 
 def check_may_spend(caller: Member, terms: Terms, action: str) -> None:

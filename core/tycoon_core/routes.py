@@ -199,5 +199,11 @@ DIRECTORY = Route(
     "GET /v1/directory", "Keys and standings (the broker)", settlement.DirectoryQuery, settlement.Directory
 )
 VOUCHER = Route("POST /v1/vouchers", "Hold funds at a host (the broker)", settlement.VoucherRequest, Signed)
+ENDED_LOGS = Route(
+    "POST /v1/jobs/{id}/ended-logs",
+    "Read the first page of many attempts' logs at their host (the broker)",
+    jobs.EndedLogsQuery,
+    list[jobs.OutputPage],
+)
 RELINK = Route("POST /v1/relink", "Have a host link to the broker that now leads", hosts.Relink, hosts.Relink)
 CLAIM = Route("POST /v1/claims", "Settle a signed claim for a receipt (hosts)", Signed, Signed)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from signal import SIGKILL
 
-from tycoon_core.messages.link import Terms
+from tycoon_core.messages.terms import Terms
 from tycoon_core.money import HOUR_S
 from tycoon_core.units import format_duration
 from tycoon_hostagent import demand

@@ -6,12 +6,13 @@ from weakref import WeakValueDictionary
 
 from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import InvalidInput, NotFound
-from tycoon_core.messages import link
 from tycoon_core.messages.accounts import PEOPLE, Member
 from tycoon_core.messages.hosts import PricePoint, PricesQuery, Relink
 from tycoon_core.messages.inputs import Input, Intake
-from tycoon_core.messages.jobs import JobInfo, JobQuery, Output, OutputPage, OutputQuery
+from tycoon_core.messages.jobs import EndedLogsQuery, JobInfo, JobQuery, Output, OutputPage, OutputQuery
 from tycoon_core.messages.specs import BidRequest
+from tycoon_core.messages.status import Status, add_up, job_info
+from tycoon_core.messages.terms import make_bid
 from tycoon_core.service.web import Api, Call
 from tycoon_hostagent import feeding, logfile
 from tycoon_hostagent.host_job import HostJob
@@ -35,6 +36,7 @@ class HostRoutes:
         api.add(routes.HOST_ADDRESSES, self._addresses, PEOPLE)
         api.add(routes.PRICES, self._prices, (*PEOPLE, "broker"))
         api.add(routes.OUTPUT, self._output, ("broker",))
+        api.add(routes.ENDED_LOGS, self._ended_logs, ("broker",))
         api.add(routes.INPUT, self._input, ("broker",))
         api.add(routes.RELINK, self._move_link, ("broker",))
         return api
@@ -58,11 +60,11 @@ class HostRoutes:
     def _view(self, call: Call, jobs: list[HostJob]) -> JobInfo:
         terms, status = jobs[0].state.terms, jobs[0].state.status
         if terms.task is None:
-            info = link.job_info(terms, status, self._name, call.caller)
+            info = job_info(terms, status, self._name, call.caller)
             info.attempt = terms.attempt
         else:  # This host knows only the tasks that it has now.
-            status = link.add_up(link.Status(state="running"), [job.state.status for job in jobs])
-            info = link.job_info(terms, status, None, call.caller)
+            status = add_up(Status(state="running"), [job.state.status for job in jobs])
+            info = job_info(terms, status, None, call.caller)
             info.budget = None
         info.hosts = [self._name]
         return info
@@ -80,7 +82,7 @@ class HostRoutes:
             raise InvalidInput(
                 "Only the broker steers a bid or raises a budget.", "At a host, bid a rate or an urgency."
             )
-        await self._jobs.set_bid(jobs, link.make_bid(request, self._parts.session.now(), terms.bid))
+        await self._jobs.set_bid(jobs, make_bid(request, self._parts.session.now(), terms.bid))
         return self._view(call, jobs)
 
     async def _addresses(self, call: Call, _: None) -> dict[str, str]:
@@ -104,7 +106,7 @@ class HostRoutes:
     async def _output(self, call: Call, query: OutputQuery) -> OutputPage:
         """One attempt's output."""
         wanted = (query.task, query.attempt or 1)
-        path = f"{self._parts.folder}/{logfile.log_path(call.job_id, *wanted)}"
+        path = self._log(call.job_id, *wanted)
         attempts = self._jobs.roll.attempts_of(call.job_id)
         job = next(
             (job for job in attempts if (job.state.terms.task, job.state.terms.attempt) == wanted), None
@@ -116,13 +118,28 @@ class HostRoutes:
         # Judged before reading, so that `finished` never hides output written in between.
         finished = job is None or job.state.status.finished
         try:
-            # One page of a job at a time, so that its many readers are not all ahead of another job's one.
-            async with self._reading.setdefault(call.job_id, asyncio.Lock()):
-                runs, offset, more = await asyncio.to_thread(logfile.read_page, path, query.offset)
+            (page,) = await self._read(call.job_id, [path], query.offset)
         except ValueError:
             raise InvalidInput("That offset did not come from a page of this job's output.") from None
-        pieces = [
-            Output("stdout" if stream == logfile.STDOUT else "stderr", data, stream == logfile.GAP)
-            for stream, data in runs
-        ]
-        return OutputPage(pieces, offset, more, finished and not more)
+        page.finished &= finished
+        return page
+
+    async def _ended_logs(self, call: Call, query: EndedLogsQuery) -> list[OutputPage]:
+        return await self._read(call.job_id, [self._log(call.job_id, *each) for each in query.attempts], 0)
+
+    def _log(self, job_id: int, task: int | None, attempt: int) -> str:
+        return f"{self._parts.folder}/{logfile.log_path(job_id, task, attempt)}"
+
+    async def _read(self, job_id: int, paths: list[str], offset: int) -> list[OutputPage]:
+        # One call for a job at a time, so that its many readers are not all ahead of another job's one.
+        async with self._reading.setdefault(job_id, asyncio.Lock()):
+            return await asyncio.to_thread(lambda: [_page(path, offset) for path in paths])
+
+
+def _page(path: str, offset: int) -> OutputPage:
+    runs, offset, more = logfile.read_page(path, offset)
+    pieces = [
+        Output("stdout" if stream == logfile.STDOUT else "stderr", data, stream == logfile.GAP)
+        for stream, data in runs
+    ]
+    return OutputPage(pieces, offset, more, not more)

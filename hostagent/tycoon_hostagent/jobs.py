@@ -12,7 +12,8 @@ import msgspec
 
 from tycoon_core.errors import TycoonError
 from tycoon_core.messages import link
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Bid
 from tycoon_core.service.tasks import Supervisor
 from tycoon_hostagent import launch, ranks, uploads
 from tycoon_hostagent.attendant import Attendant
@@ -123,7 +124,7 @@ class Jobs:
                 terms.pace_micros, terms.steered_micros, terms.portion = wanted
                 self.enforcer.note(job)
 
-    async def set_bid(self, jobs: list[HostJob], bid: link.Bid) -> None:
+    async def set_bid(self, jobs: list[HostJob], bid: Bid) -> None:
         for job in jobs:
             job.state.terms.adopt(bid)
             self.enforcer.note(job, by_broker=False)

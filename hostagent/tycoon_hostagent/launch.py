@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from tycoon_core import each_line
 from tycoon_core.messages.inputs import Window
-from tycoon_core.messages.link import Assign, Payload, Terms
+from tycoon_core.messages.link import Assign, Payload
+from tycoon_core.messages.terms import Terms
 from tycoon_core.text import text_bytes
 from tycoon_hostagent import logfile, ranks, slurm_names, uploads
 from tycoon_hostagent.keeper.protocol import Fate, Launch, Program, Step

@@ -13,7 +13,7 @@ import stat
 import tempfile
 from collections.abc import Iterable
 
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
 from tycoon_core.progress import parse_progress
 
 _TAIL_BYTES = 256

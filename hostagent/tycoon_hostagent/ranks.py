@@ -8,6 +8,7 @@ import struct
 from urllib.parse import urlsplit
 
 from tycoon_core.messages import link
+from tycoon_core.messages.terms import Terms
 from tycoon_hostagent.keeper.spawning import refusal_of
 
 _PORTS = range(20000, 30000)
@@ -27,7 +28,7 @@ def answer(probe: link.Probe, unix_user: str, taken: set[int]) -> link.Ready | l
     return link.Declined(probe.key, f"The host has no free port from {_PORTS[0]} to {_PORTS[-1]}.")
 
 
-def variables(terms: link.Terms) -> dict[bytes, bytes]:
+def variables(terms: Terms) -> dict[bytes, bytes]:
     """Those of Tycoon, and those that torchrun and Lightning read."""
     if (meeting := terms.rendezvous) is None:
         return {}
@@ -47,7 +48,7 @@ def variables(terms: link.Terms) -> dict[bytes, bytes]:
     return {name.encode(): str(value).encode() for name, value in named.items()}
 
 
-def defaults(terms: link.Terms, interface: str | None) -> dict[bytes, bytes]:
+def defaults(terms: Terms, interface: str | None) -> dict[bytes, bytes]:
     """Left to itself, gloo listens where the machine's name points, and on Debian that is loopback."""
     if terms.rendezvous is None:
         return {}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from tycoon_core.messages import link
+from tycoon_core.messages.terms import job_of
 from tycoon_hostagent import disk
 from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.keeper.protocol import Failure
@@ -36,7 +37,7 @@ class Roll:
         self._parts.state.delete(job.state)
 
     def get(self, key: int) -> HostJob | None:
-        return self._by_job.get(link.job_of(key), {}).get(key)
+        return self._by_job.get(job_of(key), {}).get(key)
 
     def get_unfinished(self, key: int) -> HostJob | None:
         job = self.get(key)

@@ -3,7 +3,8 @@
 from importlib import resources
 
 from tycoon_core import file_patterns
-from tycoon_core.messages.link import Payload, Terms
+from tycoon_core.messages.link import Payload
+from tycoon_core.messages.terms import Terms
 from tycoon_core.text import text_bytes
 from tycoon_hostagent.keeper.protocol import OutputFile
 

@@ -19,7 +19,8 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.accounts import Member
 from tycoon_core.messages.batches import Done
 from tycoon_core.messages.jobs import State
-from tycoon_core.messages.link import Status, Terms
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Terms
 from tycoon_hostagent.prices import PriceHour
 from tycoon_hostagent.purse import Purse
 

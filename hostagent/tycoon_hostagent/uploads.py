@@ -19,7 +19,7 @@ from tycoon_core import routes
 from tycoon_core.errors import InvalidInput, NotFound
 from tycoon_core.files import make_private_folder
 from tycoon_core.messages.inputs import UPLOAD_FOLDER, UploadQuery
-from tycoon_core.messages.link import Terms
+from tycoon_core.messages.terms import Terms
 from tycoon_core.tokens import BROKER
 
 NOTES = "uploads"

@@ -13,6 +13,8 @@ from tycoon_core.messages import link
 from tycoon_core.messages.cards import CardState, Stranger
 from tycoon_core.messages.jobs import STATES
 from tycoon_core.messages.specs import Goal, Needs
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Bid
 
 KINDS = [
     {"bid": 3},
@@ -32,13 +34,11 @@ def _message(lab, kind, choice):
     book = lab.life.books.hosts["liar"]
     keys = [*book.stakes, *lab.life.books.hosts["honest"].stakes, 0]
     key, state = keys[choice % len(keys)], STATES[choice // len(keys) % len(STATES)]
-    status = link.Status(state=state, reason="preempted" if choice % 7 == 0 else None)
+    status = Status(state=state, reason="preempted" if choice % 7 == 0 else None)
     for field in msgspec.structs.fields(status):
         if field.name not in ("state", "reason", "detail"):
             setattr(status, field.name, 2.0 if "float" in str(field.type) else 2)
-    bid = link.Bid(
-        1 << 60, None, 5, [None, Goal(deadline=9000.0), Goal(share=1.0, max_price=2.0)][choice % 3]
-    )
+    bid = Bid(1 << 60, None, 5, [None, Goal(deadline=9000.0), Goal(share=1.0, max_price=2.0)][choice % 3])
     report = link.Report(key, bid, status)
     cards = [CardState("liar-0", 0.5, 1, 2.0, (Stranger(1, "a", "b", 2),) * (choice % 2))]
     condition = link.Condition(cards, {"ada": 5}, 1)

@@ -12,6 +12,7 @@ from tycoon_core.errors import Conflict, TooLarge
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange
 from tycoon_core.messages.specs import BidRequest, JobSpec
+from tycoon_core.messages.terms import make_bid
 from tycoon_core.money import MICROS
 
 
@@ -220,6 +221,6 @@ def test_bid_at_a_silent_host_is_kept_for_it_at_first_and_then_goes_to_the_other
 def test_goal_that_only_the_host_remembers_is_steered_again(lab):
     host = lab.connect("a")
     job, _ = lab.submit(bid=1), lab.submit(bid=10)
-    host.terms[job.id].bid = link.make_bid(BidRequest(share=0.5), lab.now + 1)
+    host.terms[job.id].bid = make_bid(BidRequest(share=0.5), lab.now + 1)
     lab.run()
     assert host.terms[job.id].rate_micros == pytest.approx(10 * MICROS)

@@ -7,6 +7,8 @@ from tycoon_core.errors import InvalidInput
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange
 from tycoon_core.messages.specs import BidRequest, JobSpec
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import attempt_key, make_bid
 from tycoon_core.money import MICROS
 
 
@@ -20,8 +22,8 @@ def lab():
 
 def report(job, state="running", bid=None, serial=0):
     terms = job.record.terms
-    status = link.Status(state=state, funded_micros=terms.rate_micros, wanted_cores=1, started_at=1)
-    return link.Report(link.attempt_key(job.id, serial), bid or terms.bid, status)
+    status = Status(state=state, funded_micros=terms.rate_micros, wanted_cores=1, started_at=1)
+    return link.Report(attempt_key(job.id, serial), bid or terms.bid, status)
 
 
 def outcome(job):
@@ -104,7 +106,7 @@ def test_later_bid_wins_whether_made_at_the_broker_or_the_host(lab, at_host, win
     lab.roster.on_disconnect("a", lab.a)
     lab.now = 200
     lab.broker.on_bid(job, BidRequest(bid=7))
-    channel = lab.connect("a", report(job, bid=link.make_bid(BidRequest(bid=3), at_host)))
+    channel = lab.connect("a", report(job, bid=make_bid(BidRequest(bid=3), at_host)))
     assert job.record.terms.rate_micros == channel.of(link.Amend)[-1].bid.rate_micros == winner * MICROS
 
 

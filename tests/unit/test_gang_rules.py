@@ -6,6 +6,7 @@ from holding import server, settle
 from lab import Lab
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages import link
+from tycoon_core.messages.terms import Rendezvous
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def test_gang_moves_on_from_a_host_that_never_answers_or_is_given_up_while_it_ga
     lab.roster.on_ready("a", link.Ready(hosts[0].probes.pop(), 20001))
     lab.tick(61)
     assert sorted(gang.hosts) == ["a", "c"]
-    lab.life.give_up(gang, gang.attempts[1], "It was removed.")
+    lab.life.attempts.give_up(gang, gang.attempts[1], "It was removed.")
     lab.life.schedule()
     lab.answer()
     assert (gang.tasks.count("failed"), gang.record.rounds) == (0, 1)
@@ -55,7 +56,7 @@ def test_gang_is_sent_only_when_every_host_has_answered_and_moves_on_if_one_decl
     lab.answer()
     sent = [assign.terms for host in hosts for assign in host.of(link.Assign)]
     assert [(terms.task, terms.attempt) for terms in sent] == [(0, 1), (1, 1)]
-    assert sent[0].rendezvous == sent[1].rendezvous == link.Rendezvous("a", 20000, ["a", "c"])
+    assert sent[0].rendezvous == sent[1].rendezvous == Rendezvous("a", 20000, ["a", "c"])
     assert lab.view(gang).hosts == ["a", "c"]
 
 

@@ -13,6 +13,7 @@ from tycoon_broker.upkeep import count_usage
 from tycoon_core.errors import TycoonError
 from tycoon_core.messages import link
 from tycoon_core.messages.specs import BidRequest
+from tycoon_core.messages.terms import job_of
 from tycoon_core.money import HOUR_S, MICROS
 
 
@@ -155,5 +156,5 @@ def test_anything_may_happen_between_two_steps_of_a_round(lab, seed):
         lab.answer()
     stopped = [stop.key for host in hosts for stop in host.of(link.Stop) if stop.grace_s]
     assert stopped
-    assert all(lab.jobs[link.job_of(key)].record.terms.preemptible for key in stopped)
+    assert all(lab.jobs[job_of(key)].record.terms.preemptible for key in stopped)
     assert lab.life.queue.is_long

@@ -9,7 +9,7 @@ import pytest
 from tycoon.bidding import HoldShare, MeetDeadline, Outlook
 from tycoon_core import market
 from tycoon_core.messages.jobs import JobInfo
-from tycoon_core.messages.link import Status
+from tycoon_core.messages.status import Status
 from tycoon_core.money import MICROS
 from tycoon_hostagent.auction import Auctioneer, Bidder
 from tycoon_hostagent.prices import PriceHistory

@@ -15,8 +15,8 @@ def test_leaps_of_the_clock_add_no_hours_and_do_not_stop_the_count(leaps_s):
     job = lab.submit(mem_bytes=2 * GIB)
     lab.run()
     lab.store.write = lambda *words: counted.append(words[-1]) if "ada  gib_s" in words else None
-    lab.life.count_usage([job])
+    lab.life.attempts.count_usage([job])
     for leap_s in leaps_s:
         lab.now, ahead_s = lab.now + 300, ahead_s + leap_s
-        lab.life.count_usage([job])
+        lab.life.attempts.count_usage([job])
     assert sum(counted) == 2 * 300 * sum(leap_s >= 0 for leap_s in leaps_s)

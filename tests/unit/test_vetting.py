@@ -7,6 +7,7 @@ from fuzz.links import LIES, tell
 from lab import GIB, Lab
 from tycoon_broker.vetting import Vetting
 from tycoon_core.messages import link
+from tycoon_core.messages.status import Status
 
 
 def test_no_message_that_passes_breaks_the_broker():
@@ -17,7 +18,7 @@ def test_report_on_a_rank_that_was_never_sent_is_ignored():
     lab = Lab()
     liar, _ = lab.connect("liar"), lab.connect("honest")
     job = lab.submit(nodes=2, retries=1)
-    ended = link.Report(liar.probes[0], job.record.terms.bid, link.Status(state="cancelled"))
+    ended = link.Report(liar.probes[0], job.record.terms.bid, Status(state="cancelled"))
     lab.hear(liar, Vetting(lab.life).vet("liar", link.Reports(0, [ended])))
     lab.answer()
     assert (len(job.attempts), job.record.launches, liar.assigned) == (2, 2, [job.id])

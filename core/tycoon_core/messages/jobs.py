@@ -177,6 +177,15 @@ class Output(msgspec.Struct, omit_defaults=True):
     is_gap: bool = False
 
 
+MOST_ENDED_LOGS = 512
+
+
+class EndedLogsQuery(Request):
+    """Of one job, each as its task and its number."""
+
+    attempts: Annotated[list[tuple[int | None, int]], msgspec.Meta(max_length=MOST_ENDED_LOGS)]
+
+
 class OutputPage(msgspec.Struct):
     """Output in the order it was read. `more`: call again at once. `finished`: there will be no more.
 

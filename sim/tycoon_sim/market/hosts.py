@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from tycoon_core import market
 from tycoon_core.messages import link
 from tycoon_core.messages.cards import CardOffer
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Terms
 from tycoon_core.money import HOUR_S
 from tycoon_hostagent.holdings import Tally
 from tycoon_sim.market.accounts import Account, Bank
@@ -34,8 +36,8 @@ class Run:
     id: int = 0
     host: "SimulatedHost | None" = None
     start_s: float = math.nan
-    terms: link.Terms = field(init=False)
-    status: link.Status = field(init=False)
+    terms: Terms = field(init=False)
+    status: Status = field(init=False)
     tally: Tally | None = None
     bid_micros: float = 0.0
     speed: float = 0.0
@@ -71,7 +73,7 @@ class SimulatedHost:
             case link.Assign():
                 run = self.runs[message.terms.id] = self._submitted[message.terms.id]
                 run.terms = terms = message.terms
-                run.host, run.status = self, link.Status(state="running", started_at=self._clock())
+                run.host, run.status = self, Status(state="running", started_at=self._clock())
                 run.left_s *= run.slowdowns.get(self.model.gpu_model, 1)
                 self.unreported[run] = None
                 run.tally = Tally() if terms.mem_bytes or terms.cards else None
