@@ -8,7 +8,7 @@ Capacity is given whichever of several guarantees misses fewest deadlines. The w
 import argparse
 from statistics import fmean, median
 
-from tycoon_broker.planning.problem import WINDOW
+from tycoon_broker.solver.problem import WINDOW
 from tycoon_sim.deadlines import baselines, market
 from tycoon_sim.deadlines.workload import generate, kinds_of, score
 

@@ -12,12 +12,12 @@ import msgspec
 from msgspec.structs import replace
 
 from tycoon_broker import outlooks, pacing, portions
+from tycoon_broker.appetites import Appetite, Paces, appetite, purchase
 from tycoon_broker.books import Books, HostBook
 from tycoon_broker.habits import Buying
 from tycoon_broker.jobs import Attempt, LiveJob
 from tycoon_broker.line import Ask
 from tycoon_broker.matching import Matcher
-from tycoon_broker.paces import Appetite, Paces, appetite, purchase
 from tycoon_broker.quotas import Quotas
 from tycoon_broker.records import Records
 from tycoon_broker.rents import Application, Standings

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 import msgspec
 
 from tycoon_broker import matching, requests
+from tycoon_broker.each_line import Lines
 from tycoon_broker.jobs import JobRecord, LiveJob, Plan, ranks, task_table
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.lines import Lines
 from tycoon_broker.records import RERUN_DAYS
 from tycoon_broker.roster import Roster
 from tycoon_broker.tasks import MAX_ATTEMPTS

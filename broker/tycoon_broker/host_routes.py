@@ -10,7 +10,7 @@ from tycoon_broker import plan_quotes, quotes
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.host_views import host_view
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.planning_cycles import Cycles
+from tycoon_broker.plan_cycles import Cycles
 from tycoon_broker.roster import Roster
 from tycoon_core import permissions, routes, tokens
 from tycoon_core.errors import Forbidden, NotFound

@@ -9,9 +9,9 @@ from typing import TypeVar
 from tycoon_broker import explain, views
 from tycoon_broker.directory import DirectoryCopy
 from tycoon_broker.dispatcher import Dispatcher
+from tycoon_broker.each_line import Lines
 from tycoon_broker.jobs import LiveJob
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.lines import Lines
 from tycoon_broker.outputs import Outputs
 from tycoon_broker.previews import previews
 from tycoon_broker.roster import Roster

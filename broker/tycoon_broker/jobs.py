@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from tycoon_broker.books import Family, Hold
-from tycoon_broker.lines import Lines
+from tycoon_broker.each_line import Lines
 from tycoon_broker.matching import Shape
 from tycoon_broker.tasks import TaskTable
 from tycoon_core.dependencies import Condition

@@ -7,7 +7,7 @@ import msgspec
 from tycoon_broker import plan_views
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.planning_cycles import Cycles
+from tycoon_broker.plan_cycles import Cycles
 from tycoon_broker.views import team_limit
 from tycoon_core.errors import Unavailable
 from tycoon_core.market import URGENCIES, Urgency

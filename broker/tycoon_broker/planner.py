@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 
 from tycoon_broker.jobs import Course, LiveJob, rank_shape
 from tycoon_broker.lifecycle import Lifecycle
-from tycoon_broker.planning.problem import Booking, Host, Plan
+from tycoon_broker.plan_snapshot import Snapshot
 from tycoon_broker.rooms import room_at
-from tycoon_broker.snapshot import Snapshot
+from tycoon_broker.solver.problem import Booking, Host, Plan
 
 MOST_REQUESTS = 256
 _STARTS_AT_ONCE = 4

@@ -8,11 +8,11 @@ from itertools import islice
 import msgspec
 
 from tycoon_broker import outlooks, pacing, portions
+from tycoon_broker.appetites import appetite
 from tycoon_broker.books import HostBook
 from tycoon_broker.dispatcher import Dispatcher, make_plan
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.line import Ask
-from tycoon_broker.paces import appetite
 from tycoon_broker.prospects import Prospect, least_bid, prospect
 from tycoon_broker.quotas import Request
 from tycoon_broker.rents import Application

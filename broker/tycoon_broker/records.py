@@ -13,9 +13,9 @@ import msgspec
 from tycoon_broker import log_lines
 from tycoon_broker.books import HostRules
 from tycoon_broker.burdens import Burdens
+from tycoon_broker.each_line import Lines
 from tycoon_broker.habits import Habit
 from tycoon_broker.jobs import Attempt, JobRecord, LiveJob, task_table
-from tycoon_broker.lines import Lines
 from tycoon_broker.news import News
 from tycoon_broker.rents import GoingPrices
 from tycoon_broker.tasks import ROW

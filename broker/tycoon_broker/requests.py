@@ -10,9 +10,9 @@ from tycoon_broker import matching
 from tycoon_broker.books import Books
 from tycoon_broker.jobs import LiveJob, Plan, rank_shape
 from tycoon_broker.matching import Matcher, Shape
-from tycoon_broker.planning import problem
-from tycoon_broker.planning.timelines import choose, localities
 from tycoon_broker.quotas import Quotas
+from tycoon_broker.solver import problem
+from tycoon_broker.solver.timelines import choose, localities
 from tycoon_broker.teams import NOTHING
 from tycoon_core.errors import InvalidInput, TycoonError
 from tycoon_core.messages.specs import Wants

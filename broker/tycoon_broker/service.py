@@ -16,7 +16,7 @@ from tycoon_broker.input_routes import InputRoutes
 from tycoon_broker.job_routes import JobRoutes
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.outputs import Outputs
-from tycoon_broker.planning_cycles import Cycles
+from tycoon_broker.plan_cycles import Cycles
 from tycoon_broker.records import FORMAT, Records
 from tycoon_broker.retention import Retention
 from tycoon_broker.roster import Roster

@@ -6,7 +6,7 @@ import msgspec
 
 from fuzz.targets import NOW, ROOT, saved, target, typed
 from tycoon import job_file, lines, scripts, submission, team_file
-from tycoon_broker.lines import Lines
+from tycoon_broker.each_line import Lines
 from tycoon_cli import transfer_file
 from tycoon_cli.cluster import network
 from tycoon_core import (

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from lab import Lab
-from tycoon_broker.lines import Lines
+from tycoon_broker.each_line import Lines
 from tycoon_core.errors import Conflict, TooLarge
 from tycoon_core.messages import link
 from tycoon_core.messages.hosts import HostChange

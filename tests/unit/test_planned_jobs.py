@@ -11,7 +11,7 @@ from test_holds import check_hosts
 from lab import GIB, Lab
 from tycoon import AllOf, Hosts, OneOf
 from tycoon.requests import make_node
-from tycoon_broker.planning.solving import solve
+from tycoon_broker.solver.solving import solve
 from tycoon_core.errors import InvalidInput
 from tycoon_core.messages.hosts import HostChange
 from tycoon_core.messages.specs import BidRequest

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tycoon_broker.planning.problem import Holder, Host, Part, Problem, Way, Wish
-from tycoon_broker.planning.solving import lay_out, solve
+from tycoon_broker.solver.problem import Holder, Host, Part, Problem, Way, Wish
+from tycoon_broker.solver.solving import lay_out, solve
 
 
 def random_problem(rng, hosts, wishes, longest):

@@ -10,10 +10,10 @@ import msgspec
 from tycoon_broker.dispatcher import Dispatcher
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.planner import Planner
-from tycoon_broker.planning.problem import LIMIT_S, WINDOW
-from tycoon_broker.planning.solving import solve
 from tycoon_broker.records import Records
 from tycoon_broker.roster import Roster
+from tycoon_broker.solver.problem import LIMIT_S, WINDOW
+from tycoon_broker.solver.solving import solve
 from tycoon_core.messages.settlement import Standing
 from tycoon_core.messages.specs import JobSpec
 from tycoon_core.service.store import Store

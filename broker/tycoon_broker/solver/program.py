@@ -12,9 +12,9 @@ import highspy
 import numpy as np
 from numpy.typing import NDArray
 
-from tycoon_broker.planning.columns import Choices, Column
-from tycoon_broker.planning.problem import Need
-from tycoon_broker.planning.timelines import ROUNDING, Layout
+from tycoon_broker.solver.columns import Choices, Column
+from tycoon_broker.solver.problem import Need
+from tycoon_broker.solver.timelines import ROUNDING, Layout
 
 Floats = NDArray[np.float64]
 _MOST_SIZES = 4

@@ -6,8 +6,8 @@ import time
 
 import msgspec
 
-from tycoon_broker.planning.problem import Problem
-from tycoon_broker.planning.solving import solve
+from tycoon_broker.solver.problem import Problem
+from tycoon_broker.solver.solving import solve
 
 _NICENESS = 5
 """So that the broker and the agent, which share its machine, come first."""

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import islice
 
-from tycoon_broker.planning.columns import Column, choices
-from tycoon_broker.planning.problem import Booking, Plan, Problem, Wish
-from tycoon_broker.planning.slowdowns import allow_for_rivals
-from tycoon_broker.planning.timelines import Layout
+from tycoon_broker.solver.columns import Column, choices
+from tycoon_broker.solver.problem import Booking, Plan, Problem, Wish
+from tycoon_broker.solver.slowdowns import allow_for_rivals
+from tycoon_broker.solver.timelines import Layout
 
 _MOST_PASSED = 16
 
@@ -25,7 +25,7 @@ def solve(problem: Problem, clock: Callable[[], float]) -> Plan:
     if not any(empty.soonest(wish, wish.ways, _finish_s(best, wish)) for wish in problem.wishes):
         return Plan(best.bookings)  # No job waits for another.
     # Only now, so that a broker with no need of the solver never loads it.
-    from tycoon_broker.planning.program import best_columns
+    from tycoon_broker.solver.program import best_columns
 
     options, solver_s = choices(problem, empty, best), 0.0
     if options.columns and (left_s := problem.limit_s - (clock() - began)) > 0:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from tycoon_broker.planning.problem import Booking, Host, Need, Problem, Way, Wish
+from tycoon_broker.solver.problem import Booking, Host, Need, Problem, Way, Wish
 
 ROUNDING = 1e-6
 

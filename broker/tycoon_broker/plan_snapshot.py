@@ -16,10 +16,10 @@ from tycoon_broker.jobs import Course, LiveJob, rank_shape
 from tycoon_broker.lifecycle import Lifecycle
 from tycoon_broker.line import Ask
 from tycoon_broker.matching import Shape
-from tycoon_broker.planning.problem import Booking, Holder, Host, Need, Problem, Way, Wish
 from tycoon_broker.preemption import DEAD_ZONE, GRACE_S
 from tycoon_broker.prospects import preference
 from tycoon_broker.rooms import room_at
+from tycoon_broker.solver.problem import Booking, Holder, Host, Need, Problem, Way, Wish
 from tycoon_core.money import HOUR_S, MICROS
 from tycoon_core.requests import Alternative
 

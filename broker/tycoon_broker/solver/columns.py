@@ -10,8 +10,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tycoon_broker.planning.problem import Booking, Problem, Way, Wish
-from tycoon_broker.planning.timelines import ROUNDING, Layout, choose
+from tycoon_broker.solver.problem import Booking, Problem, Way, Wish
+from tycoon_broker.solver.timelines import ROUNDING, Layout, choose
 
 _MOST_COLUMNS = 4000
 _MOST_EXACT_TIMES = 64

@@ -10,11 +10,11 @@ import msgspec
 
 from tycoon_broker.jobs import LiveJob
 from tycoon_broker.lifecycle import Lifecycle
+from tycoon_broker.plan_snapshot import Snapshot
 from tycoon_broker.planner import Planner
-from tycoon_broker.planning import solving
-from tycoon_broker.planning.problem import Plan, Problem
 from tycoon_broker.slices import in_slices
-from tycoon_broker.snapshot import Snapshot
+from tycoon_broker.solver import solving
+from tycoon_broker.solver.problem import Plan, Problem
 
 _SPARE_S = 4
 """A solver that is this far over its limit is ended."""

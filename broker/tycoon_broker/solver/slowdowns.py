@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from tycoon_broker.planning.problem import Host, Problem, Way, Wish
-from tycoon_broker.planning.timelines import Timeline
+from tycoon_broker.solver.problem import Host, Problem, Way, Wish
+from tycoon_broker.solver.timelines import Timeline
 from tycoon_core import market
 
 _STEPS = (1.05, 1.5, 2.5, 5)
