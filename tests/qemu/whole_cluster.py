@@ -155,3 +155,14 @@ def test_jobs_outlive_down_and_up(host, market):
     host.cli("down", "--keep-jobs")
     host.cli("up")
     assert (job.show().state, group_of(job)) == ("running", group)
+
+
+def test_brief_tasks_share_a_parent_and_leave_nothing_to_the_next(market):
+    code = "echo $TYCOON_TASK_ID $PPID; [ $TYCOON_TASK_ID != 50 ] || { sleep 600 >&- 2>&- & }"
+    job = market.submit(["sh", "-c", code], array=range(60), throttle=1, inherit_env=False)
+    assert job.wait(4 * PATIENCE_S).state == "succeeded"
+    tasks, parents = zip(*map(str.split, job.logs().splitlines()), strict=True)
+    print("Batches:", len(set(parents)))
+    assert tasks == tuple(map(str, range(60)))
+    assert len(set(parents)) < 60
+    assert parents[50] != parents[51]
