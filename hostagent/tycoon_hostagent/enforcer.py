@@ -11,8 +11,9 @@ from tycoon_hostagent.host_job import HostJob
 from tycoon_hostagent.roll import Roll
 from tycoon_hostagent.state import StateFile
 
-_LULL_S = 0.001
-_LONGEST_GATHERING_S = 0.008
+_LULL_TURNS = 20
+"""Of the event loop. A timer would leave it idle for a whole millisecond."""
+_LONGEST_GATHERING_S = 0.01
 
 
 class Enforcer:
@@ -49,6 +50,7 @@ class Enforcer:
 
     async def _gather(self) -> None:
         """Let the next crowd form, for as long as it grows."""
-        deadline, size = time.monotonic() + _LONGEST_GATHERING_S, -1
-        while size < (size := len(self._changed)) and time.monotonic() < deadline:
-            await asyncio.sleep(_LULL_S)
+        deadline, size, lulls = time.monotonic() + _LONGEST_GATHERING_S, 0, 0
+        while lulls < _LULL_TURNS and time.monotonic() < deadline:
+            await asyncio.sleep(0)
+            lulls = 0 if size < (size := len(self._changed)) else lulls + 1
