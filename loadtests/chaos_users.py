@@ -68,9 +68,11 @@ class Member(User):
         bid, budget = random.choice([200, 2000, 20_000]), random.choice([None, 1, 20])
         asked = Submission(f"job{next(numbers)}", self.market.account, bid_micros=bid * 10**6)
         asked.tasks, asked.retries = random.choice([1, 1, 1, 4]), random.choice([0, 0, 2])
+        work = random.choice([("busy", "0.3"), ("busy", "1"), ("idle", "0"), ("idle", "2"), ("idle", "8")])
+        if work == ("idle", "0") and asked.tasks > 1:
+            asked.tasks = 60  # Enough for batches.
         asked.budget_micros = budget and budget * 10**6
         submissions.append(asked)
-        work = random.choice([("busy", "0.3"), ("busy", "1"), ("idle", "0"), ("idle", "2"), ("idle", "8")])
         job, asked.answer = self.ask(
             self.market.submit,
             ["sh", "-c", JOB, asked.name, *work, random.choice("00003")],

@@ -81,7 +81,7 @@ TABLE = [
     Row("host", "PUT /v1/jobs/{id}/input", BROKER, "job", {"patience_s": 3600}),
     Row("host", "GET /v1/addresses", PEOPLE),
     Row("host", "GET /v1/hosts/{name}/prices", PEOPLE | BROKER, "head"),
-    Row("host", "POST /v1/jobs/{id}/ended-logs", BROKER, body={"attempts": [[None, 1]]}),
+    Row("host", "POST /v1/jobs/{id}/ended-logs", BROKER, "job", {"attempts": [[None, 1]]}),
     Row("host", "POST /v1/relink", BROKER, body={"heads": ""}),
     Row("bank", "GET /v1/accounts", ADMIN),
     Row("bank", "POST /v1/accounts", ADMIN, body={"name": "newcomer", "public_key": bytes(32)}),

@@ -1,4 +1,4 @@
-"""A home and a backup that 0.2.0 wrote open whole. `stored/store.py` made them, and tells what is in them."""
+"""Homes and backups of 0.2.0 and 0.3.0 open whole. `stored/store.py` made them, and tells what is in them."""
 
 import os
 import shutil
@@ -11,21 +11,21 @@ from keeping import redis_version
 from tycoon_cli.cluster import backups
 from tycoon_core.service.redis_urls import parse_version
 
-STORED = Path(__file__).with_name("stored") / "format-2"
+STORED = Path(__file__).with_name("stored")
 
 
-@pytest.fixture(params=["home", "backup"])
+@pytest.fixture(params=["format-2 home", "format-2 backup", "format-3 home", "format-3 backup"])
 def opened(request, tmp_path):
-    cluster = Cluster(tmp_path / "home")
-    if request.param == "home":
-        shutil.copytree(STORED, cluster.home)
+    cluster, (name, kind) = Cluster(tmp_path / "home"), request.param.split()
+    if kind == "home":
+        shutil.copytree(STORED / name, cluster.home)
         cluster.cli("up", "--port", "0")
     else:
-        made_by = backups.read_contents(STORED / "backup.zip").redis_version
+        made_by = backups.read_contents(STORED / name / "backup.zip").redis_version
         if redis_version() < parse_version(made_by):
             pytest.skip(f"the backup takes Redis {made_by}")
-        cluster.cli("restore", STORED / "backup.zip", "--port", "0")
-    cluster.is_whole_home = request.param == "home"
+        cluster.cli("restore", STORED / name / "backup.zip", "--port", "0")
+    cluster.is_whole_home = kind == "home"
     yield cluster
     cluster.close()
     cluster.cli("down", "--force")

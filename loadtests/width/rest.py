@@ -68,6 +68,7 @@ ROWS = [
     Row("host", "PUT /v1/jobs/{job}/input", lambda _: _KEEP_INPUT, "broker"),
     Row("host", "GET /v1/addresses"),
     Row("host", "GET /v1/hosts/{head}/prices"),
+    Row("host", "POST /v1/jobs/{job}/ended-logs", lambda _: {"attempts": [[None, 1]]}, "broker"),
     Row("host", "POST /v1/relink", lambda _: {"heads": ""}, "broker"),
     Row("bank", "GET /v1/accounts"),
     Row("bank", "POST /v1/accounts", lambda scene: {"name": scene.new_name, **_new_key()}),
