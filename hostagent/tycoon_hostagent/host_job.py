@@ -1,5 +1,6 @@
 """One attempt on this host, as the agent follows it."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -47,8 +48,9 @@ class HostJob:
         return cls(terms.key, state, Bidder(terms.cpus, demand=terms.cpus, array=terms.array))
 
     def report(self) -> Report:
+        """A copy, since it may wait to be sent, and its status must be of the same moment as `done`."""
         state = self.state
-        return Report(self.key, state.terms.bid, state.status, None if state.followers else state.done)
+        return Report(self.key, state.terms.bid, copy(state.status), None if state.followers else state.done)
 
     @property
     def over(self) -> bool:

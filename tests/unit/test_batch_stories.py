@@ -6,6 +6,10 @@ import pytest
 
 from faults.simulation import play
 from faults.world import World
+from tycoon_core.messages.status import Status
+from tycoon_core.messages.terms import Bid, Terms
+from tycoon_hostagent.host_job import HostJob
+from tycoon_hostagent.state import JobState
 
 TASKS = 100
 
@@ -42,3 +46,16 @@ def test_batch_that_is_lost_with_its_keeper_fails_whole_and_no_other_task_does()
 
 def test_retries_cover_a_lost_batch():
     assert interrupted("keeper", retries=1)[0].succeeded == TASKS
+
+
+def test_report_that_waits_to_be_sent_does_not_show_the_end_of_a_batch_without_its_tasks():
+    terms = Terms(
+        **dict.fromkeys(("cwd", "mem_bytes", "time_s", "budget_micros")),
+        **{"id": 1, "name": "j", "owner": "ada", "command": ["true"], "cpus": 1, "submitted_at": 0},
+        bid=Bid(0, "normal"),
+        pace_micros=1,
+    )
+    job = HostJob.of(JobState(terms, Status(), "slot", "", 0, followers=[(2, 1)]))
+    waiting = job.report()
+    job.state.status.finish("succeeded", None, None, 1)
+    assert (waiting.status.state, waiting.done) == ("pending", None)
