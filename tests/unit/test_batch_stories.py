@@ -51,7 +51,12 @@ def test_retries_cover_a_lost_batch():
 def test_report_that_waits_to_be_sent_does_not_show_the_end_of_a_batch_without_its_tasks():
     terms = Terms(
         **dict.fromkeys(("cwd", "mem_bytes", "time_s", "budget_micros")),
-        **{"id": 1, "name": "j", "owner": "ada", "command": ["true"], "cpus": 1, "submitted_at": 0},
+        id=1,
+        name="j",
+        owner="ada",
+        command=["true"],
+        cpus=1,
+        submitted_at=0,
         bid=Bid(0, "normal"),
         pace_micros=1,
     )
