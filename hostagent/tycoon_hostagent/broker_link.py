@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from http import HTTPStatus
+from typing import Any
 
 import aiohttp
 
@@ -133,10 +134,10 @@ class BrokerLink:
         if refusal.status == HTTPStatus.UNAUTHORIZED and (told := heads.told_time(refusal.headers or {})):
             self.set_clock(told)
         trouble = f"it refused with status {refusal.status}."
+        # A broker that was only starting may answer by now, and could not list every host for every host.
+        route: routes.Route[Any] = routes.HEALTH if refusal.status >= 500 else routes.HOSTS
         try:
-            await self._parts.transport.run(
-                self._session.call_at(url, BROKER, routes.HOSTS, _PROMPT_HANDSHAKE_S)
-            )
+            await self._parts.transport.run(self._session.call_at(url, BROKER, route, _PROMPT_HANDSHAKE_S))
         except TycoonError as error:
             if error.code == "revoked":
                 self._on_revoked()
