@@ -16,7 +16,8 @@ JOBS = [
     Job("bob", 0, 3.0, 1, urgency="normal"),
     Job("eve", 0, 2.5, 1, urgency="high"),
     Job("ada", 0, 1.0, 1, urgency="high"),
-    Job("bob", 2, 1.0, 1, urgency="critical"),
+    # Brief, since beside it a normal job is owed less than a kernel tick, and may get and pay nothing.
+    Job("bob", 2, 0.4, 1, urgency="critical"),
 ]
 
 
