@@ -77,6 +77,7 @@ def test_guarantee_holds_in_the_kernel_against_any_bid_and_costs_no_more_than_th
     rich.wait(until="started")
     owed = member_of(cluster, "sure", "--min", "cpus=0.6").submit(spinner(1), bid=3.6)
     eventually(lambda: owed.show().paid_cores == pytest.approx(0.6))
+    eventually(lambda: owed.show().cpu_s > 0.6)  # The weights first correct for how the two began.
     cores = watch_cores([rich, owed], 3)
     assert cores[1] / sum(cores) == pytest.approx(0.6, abs=0.05)
     cluster.cancel_all()
